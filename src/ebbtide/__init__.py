@@ -1,0 +1,1 @@
+"""Data retention for PostgreSQL, MySQL/MariaDB and SQLite."""

@@ -1,0 +1,44 @@
+"""The contract for a place that keeps bytes."""
+
+from abc import ABC, abstractmethod
+
+Bytes = bytes | memoryview
+
+
+class Store(ABC):
+    """Immutable objects under slash-separated keys. Safe to share between threads.
+
+    A key that is absolute, or has an empty, `.` or `..` part, raises `DamageError`: keys come from manifests.
+    Any other failure is a `StoreError`. Nothing but `create` makes the store's root.
+    """
+
+    @abstractmethod
+    def create(self) -> None:
+        """Make the root, if it can be made and is not there."""
+
+    @abstractmethod
+    def stage(self, key: str, data: Bytes, staging: str) -> bytes:
+        """Write `data` durably for `key`, and return what reading it back from the medium gives.
+
+        A store that can rename keeps the bytes under the key `staging` until `commit`; others write `key` itself.
+        """
+
+    @abstractmethod
+    def commit(self, key: str, staging: str) -> None:
+        """Make a staged object visible under `key`, durably and all at once."""
+
+    @abstractmethod
+    def touch(self, key: str) -> None:
+        """Make an empty object. It need not survive a power cut."""
+
+    @abstractmethod
+    def read(self, key: str) -> bytes:
+        """The whole object, or `MissingObjectError`."""
+
+    @abstractmethod
+    def keys(self, folder: str) -> list[str]:
+        """Every key below `folder`, at any depth, sorted. A folder that is not there is empty."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Remove the object, if it is there."""
