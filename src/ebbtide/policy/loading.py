@@ -1,0 +1,119 @@
+"""From a file to a Policy, or to one sentence about the first thing that is wrong with it."""
+
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from ebbtide.errors import PolicyError
+from ebbtide.policy.checks import check_policy
+from ebbtide.policy.document import read_document
+from ebbtide.policy.faults import Fault, shown
+from ebbtide.policy.fields import Model, check_keys, check_name
+from ebbtide.policy.policy import Policy
+from ebbtide.policy.settings import PolicyFile
+from ebbtide.policy.streams import Stream, TimeColumn
+
+M = TypeVar("M", bound=Model)
+
+_STREAM_KEYS = [key for key in Stream.written_keys() if key != "name"]
+_EXPECTED = {
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "dict_type": "keys with values",
+    "model_type": "keys with values",
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+    "string_type": "text",
+    "tuple_type": "a list",
+    "too_short": "at least one entry",
+    "literal_error": "{expected}",
+    "greater_than_equal": "at least {ge:,}",
+    "less_than_equal": "at most {le:,}",
+}
+
+
+def load_policy(path: Path | str | None = None) -> Policy:
+    path = path or os.environ.get("EBBTIDE_POLICY") or "ebbtide.yaml"
+    if "://" in str(path):
+        raise PolicyError("The policy is a file, not a URL; give its path.")
+    # A linked file keeps its own folder: Kubernetes links mounted files into folders that change.
+    path = Path(path).parent.resolve() / Path(path).name
+    document, locator = read_document(path)
+    with locator.at():
+        _check_version(document)
+        written = _validate(PolicyFile, document)
+    with locator.at("defaults"):
+        check_keys(written.defaults, _STREAM_KEYS)
+    streams = {}
+    for name in written.streams:
+        with locator.at("streams", name):
+            streams[name] = _stream(name, written)
+    policy = Policy(
+        path=path,
+        timezone=written.timezone,
+        purge=written.purge,
+        sources=written.sources,
+        stores=written.stores,
+        streams=streams,
+        groups=written.groups,
+        written_state_dir=written.state_dir,
+        written_ledger=written.ledger,
+        locator=locator,
+    )
+    with locator.at():
+        check_policy(policy)
+    return policy
+
+
+def _check_version(document: Any) -> None:
+    """First, because a later version's keys would otherwise be reported as typing mistakes."""
+    if not isinstance(document, dict):
+        raise Fault("this is not a policy, which has the keys version, sources, stores and streams")
+    if document.get("version", "1") != "1":
+        raise Fault("this release of Ebbtide reads only 'version: 1'", "version")
+
+
+def _stream(name: str, written: PolicyFile) -> Stream:
+    check_name(name)
+    check_keys(written.streams[name], _STREAM_KEYS)
+    values = {"name": name, "table": name, **written.defaults, **written.streams[name]}
+    if values.get("class") == "state":
+        # Nothing is archived or purged, so what says when and where to may be left out.
+        unused = {"hot": "today", "time": TimeColumn.model_construct(column=""), "store": next(iter(written.stores))}
+        values = unused | values | {"purge": False}
+    if len(written.stores) == 1:
+        values.setdefault("store", *written.stores)
+    if values.get("format") == "table":
+        values["archive_table"] = _archive_table(values)
+    return _validate(Stream, values)
+
+
+def _archive_table(values: dict[str, Any]) -> Any:
+    given = values.get("archive_table") or {}
+    given = {"table": given} if isinstance(given, str) else given
+    if not isinstance(given, dict):
+        return given
+    return {"source": values.get("source"), "table": f"{values['table']}_archive", **given}
+
+
+def _validate(model: type[M], values: Any) -> M:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        raise _fault(error.errors()[0]) from None
+
+
+def _fault(detail: Any) -> Fault:
+    place, context = [part for part in detail["loc"] if part != "[key]"], detail.get("ctx", {})
+    if isinstance(inner := context.get("error"), Fault):
+        return Fault(str(inner), *place, *inner.place)
+    if detail["type"] == "missing":
+        return Fault(f"the key '{place[-1]}' is missing; add it", *place[:-1])
+    if detail["type"] not in _EXPECTED:
+        return Fault(detail["msg"].lower(), *place)
+    # Text where a mapping belongs is often a URL or a password, of any shape.
+    found = "" if detail["type"].endswith("_type") else shown(detail["input"])
+    expected = _EXPECTED[detail["type"]].format(**context)
+    return Fault(f"expected {expected}" + (f", not {found}" if found.startswith("'") else ""), *place)

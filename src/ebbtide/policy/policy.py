@@ -1,0 +1,128 @@
+"""A loaded policy, and the questions that the rest of Ebbtide asks of it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
+
+from ebbtide.errors import PolicyError
+from ebbtide.policy.addresses import Address, absolute, database_address, store_address
+from ebbtide.policy.faults import Fault, Locator, unknown
+from ebbtide.policy.periods import Calendar
+from ebbtide.policy.rules import canonical_rule
+from ebbtide.policy.settings import SourceSettings, StoreSettings
+from ebbtide.policy.streams import Stream
+from ebbtide.policy.variables import expand
+
+T = TypeVar("T")
+
+# Where an unqualified table usually lives, in PostgreSQL and in SQLite.
+USUAL_SCHEMAS = ("public", "main")
+
+
+@dataclass(frozen=True)
+class Policy:
+    path: Path
+    timezone: str
+    purge: bool
+    sources: dict[str, SourceSettings]
+    stores: dict[str, StoreSettings]
+    streams: dict[str, Stream]
+    groups: dict[str, tuple[str, ...]]
+    written_state_dir: str
+    written_ledger: str | None = field(repr=False)
+    locator: Locator = field(repr=False, compare=False)
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone)
+
+    @property
+    def state_dir(self) -> Path:
+        with self.locator.at("state_dir"):
+            return absolute(expand(self.written_state_dir), self.folder)
+
+    def source_address(self, name: str) -> Address:
+        with self.locator.at("sources", name, "url"):
+            return database_address(self._named("source", name, self.sources).url, self.folder)
+
+    def store_address(self, name: str) -> Address:
+        store = self._named("store", name, self.stores)
+        with self.locator.at("stores", name, "endpoint"):
+            endpoint = store.endpoint and expand(store.endpoint)
+        with self.locator.at("stores", name, "region"):
+            region = store.region and expand(store.region)
+        with self.locator.at("stores", name):
+            address = store_address(store.url, self.folder, endpoint, region)
+            if address.kind == "local" and (keys := store.s3_keys()):
+                raise Fault("this applies only to S3, and the store is a folder; remove it", keys[0])
+        return address
+
+    def ledger_address(self) -> Address | None:
+        if self.written_ledger is None:
+            return None
+        with self.locator.at("ledger"):
+            address = database_address(self.written_ledger, self.folder)
+            if address.kind == "sqlite":
+                raise Fault("this takes a PostgreSQL or MySQL URL; leave it out for a SQLite ledger in 'state_dir'")
+        return address
+
+    def replica_addresses(self, source: str) -> list[Address]:
+        addresses = []
+        for index, url in enumerate(self._named("source", source, self.sources).throttle.replicas):
+            with self.locator.at("sources", source, "throttle", "replicas", index):
+                addresses.append(database_address(url, self.folder))
+                if addresses[-1].kind == "sqlite":
+                    raise Fault("a replica is a PostgreSQL or MySQL server")
+        return addresses
+
+    def select(self, names: Sequence[str]) -> list[Stream]:
+        """The named streams and groups' members, once each; with no names, every stream in file order."""
+        choices = {name: (name,) for name in self.streams} | self.groups
+        chosen = [member for name in names for member in self._named("stream or group", name, choices)]
+        return [self.streams[name] for name in dict.fromkeys(chosen or self.streams)]
+
+    def group_of(self, stream_name: str) -> str | None:
+        return next((group for group, members in self.groups.items() if stream_name in members), None)
+
+    def calendar(self, stream: Stream) -> Calendar:
+        return Calendar(self.zone, stream.period)
+
+    def is_protected(self, source: str, table: str) -> bool:
+        schema, _, bare = plain_table_name(table).rpartition(".")
+        qualified = [f"{each}.{bare}" for each in ([schema] if schema else USUAL_SCHEMAS)]
+        return any(
+            name == pattern or fnmatchcase(name, pattern)
+            for pattern in map(plain_table_name, self._named("source", source, self.sources).protected)
+            # Only a pattern with a dot sees the schema, or "p*" would protect all of "public".
+            for name in (qualified if "." in pattern else [bare])
+        )
+
+    def rule(self, stream: Stream) -> dict[str, Any]:
+        """What an approval covers, as canonical JSON values."""
+        group = self.group_of(stream.name)
+        return canonical_rule(
+            stream,
+            self.sources[stream.source],
+            timezone=self.timezone,
+            group=self.groups[group] if group else (),
+            source=self.source_address(stream.source).identity,
+            store=self.store_address(stream.store).identity,
+            archive_source=self.source_address(stream.archive_table.source).identity if stream.archive_table else None,
+        )
+
+    def _named(self, kind: str, name: str, choices: Mapping[str, T]) -> T:
+        if name not in choices:
+            raise PolicyError(f"{self.path}: {unknown(kind, name, choices)}.")
+        return choices[name]
+
+
+def plain_table_name(table: str) -> str:
+    return re.sub(r'["`]', "", table).casefold()

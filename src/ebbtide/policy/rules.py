@@ -1,0 +1,67 @@
+"""The part of a policy that is approved: all that alters what is deleted, and nothing else.
+
+Approvals in existing journals are compared with this, so a key that is added later must be empty by default.
+"""
+
+from typing import Any
+
+from ebbtide.policy.settings import SourceSettings
+from ebbtide.policy.streams import Child, Keep, Stream
+
+
+def canonical_rule(
+    stream: Stream,
+    settings: SourceSettings,
+    *,
+    timezone: str,
+    group: tuple[str, ...],
+    source: str,
+    store: str,
+    archive_source: str | None,
+) -> dict[str, Any]:
+    return _present(
+        source=source,
+        store=store,
+        table=stream.table,
+        time=stream.time.model_dump(exclude_none=True),
+        timezone=timezone,
+        period=stream.period,
+        hot=str(stream.hot or "today"),
+        keep=sorted(map(_keep, stream.keep), key=str),
+        where=stream.where,
+        blocked_by=stream.blocked_by,
+        **{"class": stream.data_class},
+        archive=stream.archive,
+        format=stream.format,
+        archive_table=stream.archive_table and {"source": archive_source, "table": stream.archive_table.table},
+        children=_children(stream),
+        group=list(group),
+        accept_triggers=sorted(set(stream.accept_triggers)),
+        partitions=stream.partitions,
+        on_conflict=stream.on_conflict,
+        renamed=_sorted(stream.renamed),
+        no_hidden_foreign_keys=settings.no_hidden_foreign_keys or None,
+        skip_cdc=settings.skip_cdc or None,
+    )
+
+
+def _keep(keep: Keep) -> dict[str, Any]:
+    span = {"for": str(keep.duration or "forever"), "from": keep.counted_from}
+    return _present(**span, basis=keep.basis, ref=keep.ref)
+
+
+def _children(parent: Stream | Child) -> dict[str, Any]:
+    return {
+        name: _present(
+            table=child.table, join=_sorted(child.join), renamed=_sorted(child.renamed), children=_children(child)
+        )
+        for name, child in sorted(parent.children.items())
+    }
+
+
+def _sorted(mapping: dict[str, str]) -> dict[str, str]:
+    return dict(sorted(mapping.items()))
+
+
+def _present(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value not in (None, [], {})}

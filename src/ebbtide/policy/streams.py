@@ -1,0 +1,162 @@
+"""One table's retention rule, and the checks that need nothing but that rule."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+
+from ebbtide.policy.durations import Duration
+from ebbtide.policy.faults import Fault
+from ebbtide.policy.fields import (
+    Identifier,
+    Identifiers,
+    Length,
+    Model,
+    Size,
+    Switch,
+    TableName,
+    Text,
+    ZoneName,
+    blank_as_empty,
+    check_name,
+)
+
+
+def _duration_or(word: str) -> PlainValidator:
+    def parse(value: Any) -> Duration | None:
+        if str(value).strip().lower() == word:
+            return None
+        try:
+            return Duration.from_setting(value)
+        except Fault as fault:
+            raise Fault(f"{fault}, or write '{word}'") from None
+
+    return PlainValidator(parse)
+
+
+def _short_for(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+def _keeps(value: Any) -> Any:
+    if value in (None, []):
+        raise Fault("this has no value; write a duration or 'forever'")
+    if isinstance(value, str) and value.strip().lower() == "forever":
+        return []
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _children(value: Any) -> Any:
+    value = blank_as_empty(value)
+    if not isinstance(value, dict):
+        return value
+    for name in value:
+        check_name(name, name)
+    return {name: {"table": name, **child} if isinstance(child, dict) else child for name, child in value.items()}
+
+
+def _renames(renamed: dict[str, str]) -> dict[str, str]:
+    for old, new in renamed.items():
+        if old == new:
+            raise Fault("a column cannot be renamed to itself; write OLD: NEW", old)
+    return renamed
+
+
+Renamed = Annotated[dict[Identifier, Identifier], AfterValidator(_renames)]
+
+
+class TimeColumn(Model):
+    column: Identifier
+    unit: Literal["s", "ms", "us", "ns"] | None = None
+    timezone: ZoneName | None = None
+
+
+class Keep(Model):
+    """One reason to keep the archive; a `duration` of None is forever."""
+
+    duration: Annotated[Duration | None, _duration_or("forever")] = Field(alias="for")
+    counted_from: Literal["row", "archived"] = Field("row", alias="from")
+    basis: Literal["business", "ops", "product", "compliance"] = "business"
+    ref: Text | None = None
+
+    def seconds_beyond(self, hot: Duration | None) -> float:
+        """How long rows must outlive their time online; negative if they would expire while still online."""
+        if self.duration is None:
+            return float("inf")
+        return self.duration.seconds - (hot.seconds if hot and self.counted_from == "row" else 0)
+
+
+class ArchiveTable(Model):
+    source: Identifier
+    table: TableName
+
+
+class Child(Model):
+    table: TableName
+    join: dict[Identifier, Identifier] = Field(min_length=1)
+    renamed: Renamed = {}
+    children: Annotated[dict[str, "Child"], BeforeValidator(_children)] = {}
+
+
+class Stream(Model):
+    name: str
+    source: Identifier
+    table: TableName
+    time: Annotated[TimeColumn, _short_for("column")]
+    hot: Annotated[Duration | None, _duration_or("today")]
+    keep: Annotated[tuple[Annotated[Keep, _short_for("for")], ...], BeforeValidator(_keeps)] = ()
+    store: Identifier
+    archive: bool = True
+    purge: Switch = True
+    format: Literal["parquet", "jsonl", "csv", "table"] = "parquet"
+    archive_table: ArchiveTable | None = None
+    period: Literal["day", "month"] = "day"
+    lookup: Identifiers = ()
+    owner: Text | None = None
+    where: Text | None = None
+    blocked_by: Text | None = None
+    data_class: Literal["log", "business", "audit", "financial", "state"] = Field("log", alias="class")
+    children: Annotated[dict[str, Child], BeforeValidator(_children)] = {}
+    accept_triggers: Identifiers = ()
+    partitions: Literal["truncate", "drop", "rows"] = "truncate"
+    renamed: Renamed = {}
+    on_conflict: Literal["keep_online", "archive_both"] = "keep_online"
+    pin_for: Length = Duration(7, "d")
+    chunk_rows: int = Field(100_000, ge=1, le=1_000_000)
+    chunk_bytes: Size = 32 * 1024**2
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        self._check_class()
+        self._check_keep()
+        if self.archive_table and self.format != "table":
+            raise Fault("this is used only with 'format: table'; add that or remove this", "archive_table")
+        if self.format == "table" and not self.archive:
+            raise Fault("'archive: false' writes no archive table; remove it or 'format: table'", "archive")
+        return self
+
+    def _check_class(self) -> None:
+        if self.data_class not in ("audit", "financial"):
+            return
+        if "keep" not in self.model_fields_set:
+            raise Fault(f"{self.data_class} data needs an explicit 'keep', which may be 'forever'", "class")
+        if not self.archive:
+            raise Fault(f"{self.data_class} data needs an archive; remove 'archive: false'", "archive")
+
+    def _check_keep(self) -> None:
+        if self.archive and self.keep and all(keep.seconds_beyond(self.hot) < 0 for keep in self.keep):
+            raise Fault(
+                f"this counts from the row's time and is shorter than 'hot' ({self.hot}); "
+                "lengthen it or add 'from: archived'",
+                "keep",
+            )
+        binding = [keep for keep in self.keep if keep.basis == "compliance"]
+        if not self.archive and any(keep.seconds_beyond(self.hot) > 0 for keep in binding):
+            raise Fault("rows would be destroyed before their compliance 'keep' ends; remove this", "archive")
+
+
+def descendants(parent: Stream | Child, *place: str) -> Iterator[tuple[tuple[str, ...], Child]]:
+    """Every child at any depth, with its place, which ends in its name."""
+    for name, child in parent.children.items():
+        yield (*place, "children", name), child
+        yield from descendants(child, *place, "children", name)
