@@ -61,7 +61,7 @@ def _syntax_error(path: Path, error: yaml.MarkedYAMLError) -> PolicyError:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     begun = error.context_mark.line + 1 if error.context_mark else line
     context = f" {error.context} from line {begun}" if error.context and begun != line else ""
-    advice = "indent with spaces, and put quotes around values that hold ${...} or punctuation"
+    advice = "use plain spaces, not tabs or no-break ones, and put quotes around ${...} and punctuation"
     return error_at(path, line, f"this is not valid YAML ({error.problem}{context}); {advice}")
 
 

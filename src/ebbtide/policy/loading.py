@@ -87,6 +87,8 @@ def _stream(name: str, written: PolicyFile) -> Stream:
         values.setdefault("store", *written.stores)
     if values.get("format") == "table":
         values["archive_table"] = _archive_table(values)
+    elif values.get("archive_table") is not None:
+        raise Fault("this is used only with 'format: table'; add that or remove this", "archive_table")
     return _validate(Stream, values)
 
 

@@ -95,6 +95,6 @@ class PolicyFile(Model):
     ledger: Text | None = Field(None, repr=False)
     sources: dict[str, SourceSettings] = Field(min_length=1)
     stores: dict[str, StoreSettings] = Field(min_length=1)
-    defaults: Section = {}
+    defaults: Section = Field(default_factory=dict)
     streams: dict[str, Section] = Field(min_length=1)
-    groups: Annotated[dict[str, Identifiers], BeforeValidator(blank_as_empty)] = {}
+    groups: Annotated[dict[str, Identifiers], BeforeValidator(blank_as_empty)] = Field(default_factory=dict)

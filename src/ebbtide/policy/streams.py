@@ -94,8 +94,8 @@ class ArchiveTable(Model):
 class Child(Model):
     table: TableName
     join: dict[Identifier, Identifier] = Field(min_length=1)
-    renamed: Renamed = {}
-    children: Annotated[dict[str, "Child"], BeforeValidator(_children)] = {}
+    renamed: Renamed = Field(default_factory=dict)
+    children: Annotated[dict[str, "Child"], BeforeValidator(_children)] = Field(default_factory=dict)
 
 
 class Stream(Model):
@@ -116,10 +116,10 @@ class Stream(Model):
     where: Text | None = None
     blocked_by: Text | None = None
     data_class: Literal["log", "business", "audit", "financial", "state"] = Field("log", alias="class")
-    children: Annotated[dict[str, Child], BeforeValidator(_children)] = {}
+    children: Annotated[dict[str, Child], BeforeValidator(_children)] = Field(default_factory=dict)
     accept_triggers: Identifiers = ()
     partitions: Literal["truncate", "drop", "rows"] = "truncate"
-    renamed: Renamed = {}
+    renamed: Renamed = Field(default_factory=dict)
     on_conflict: Literal["keep_online", "archive_both"] = "keep_online"
     pin_for: Length = Duration(7, "d")
     chunk_rows: int = Field(100_000, ge=1, le=1_000_000)
@@ -129,8 +129,6 @@ class Stream(Model):
     def _is_consistent(self) -> Self:
         self._check_class()
         self._check_keep()
-        if self.archive_table and self.format != "table":
-            raise Fault("this is used only with 'format: table'; add that or remove this", "archive_table")
         if self.format == "table" and not self.archive:
             raise Fault("'archive: false' writes no archive table; remove it or 'format: table'", "archive")
         return self
