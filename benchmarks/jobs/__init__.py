@@ -1,0 +1,15 @@
+"""One file a job. A job takes a rig and a number of rows, and names its contenders, Ebbtide first."""
+
+from functools import partial
+
+from benchmarks.jobs import archive, forms, latency, memory, partitions, restore, startup
+
+JOBS = {
+    **{name: partial(archive.contenders, name) for name in ("log", "wide", "uuid", "small_days")},
+    "restore": restore.contenders,
+    "startup": startup.contenders,
+    "forms": forms.contenders,
+    "partitions": partitions.contenders,
+    "latency": latency.contenders,
+    "memory": memory.contenders,
+}
