@@ -28,19 +28,20 @@ COLUMNS = {
 
 # Hashes of the row number, not random(), so that every run loads the same bytes.
 VALUES = """
-    1 + hash(n, 'user') % 200000,
+    1 + hash('user' || n) % 200000,
     md5('trace' || n)::uuid,
-    '/api/v1/' || ['orders', 'users', 'items', 'carts', 'search', 'invoices'][1 + (hash(n, 'path') % 6)::int]
-        || '/' || hash(n, 'item') % 1000000,
-    [200, 200, 200, 200, 200, 200, 201, 304, 404, 500][1 + (hash(n, 'status') % 10)::int],
-    ((hash(n, 'duration') % 2000000) / 1000)::decimal(10, 3),
-    concat_ws('.', 10, hash(n, 'a') % 256, hash(n, 'b') % 256, hash(n, 'c') % 256),
-    'Mozilla/5.0 (' || ['X11; Linux x86_64', 'Windows NT 10.0; Win64', 'Macintosh'][1 + (hash(n, 'os') % 3)::int]
-        || ') AppleWebKit/537.36 Chrome/' || 100 + hash(n, 'browser') % 30 || '.0 Safari/537.36'
+    '/api/v1/' || ['orders', 'users', 'items', 'carts', 'search', 'invoices'][1 + (hash('path' || n) % 6)::int]
+        || '/' || hash('item' || n) % 1000000,
+    [200, 200, 200, 200, 200, 200, 201, 304, 404, 500][1 + (hash('status' || n) % 10)::int],
+    ((hash('duration' || n) % 2000000) / 1000)::decimal(10, 3),
+    concat_ws('.', 10, hash('a' || n) % 256, hash('b' || n) % 256, hash('c' || n) % 256),
+    'Mozilla/5.0 (' || ['X11; Linux x86_64', 'Windows NT 10.0; Win64', 'Macintosh'][1 + (hash('os' || n) % 3)::int]
+        || ') AppleWebKit/537.36 Chrome/' || 100 + hash('browser' || n) % 30 || '.0 Safari/537.36'
 """
 PAYLOAD = """
-    '{"session": "' || md5('session' || n) || '", "bytes": ' || hash(n, 'bytes') % 100000
-    || ', "region": "' || ['eu-west', 'us-east', 'ap-south'][1 + (hash(n, 'region') % 3)::int] || '", "cached": false}'
+    '{"session": "' || md5('session' || n) || '", "bytes": ' || hash('bytes' || n) % 100000
+    || ', "region": "' || ['eu-west', 'us-east', 'ap-south'][1 + (hash('region' || n) % 3)::int]
+    || '", "cached": false}'
 """
 WIDE_PAYLOAD = """'{"body": "' || array_to_string([md5(n || '.' || part) for part in range(3125)], '') || '"}'"""
 
