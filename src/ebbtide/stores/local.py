@@ -1,6 +1,6 @@
 """A store in a folder."""
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH100, PTH102, PTH103, PTH104, PTH108, PTH112, PTH120, PTH123
 # Strings and `os` rather than pathlib: a run makes these calls for each of thousands of chunks.
 
 import errno

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def open_store(policy: Policy, name: str) -> Store:
-    """The store that the policy calls `name`. Nothing is read or made until it is used."""
+    """The store that the policy calls `name`. Opening it makes nothing."""
     address = policy.store_address(name)
     if address.kind == "local":
         assert isinstance(address.path, Path)
