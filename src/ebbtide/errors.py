@@ -1,5 +1,6 @@
 """Expected failures. A message gives the cause and the next step, and never a credential or a row's content."""
 
+from datetime import date
 from enum import IntEnum
 
 
@@ -17,6 +18,10 @@ class EbbtideError(Exception):
 
     exit_code = Exit.FAILED
     cause = "failed"
+    # Where it happened, filled in on the way up.
+    stream: str | None = None
+    period: date | None = None
+    stage: str | None = None
 
 
 class PolicyError(EbbtideError):

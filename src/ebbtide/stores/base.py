@@ -27,6 +27,9 @@ class Store(ABC):
     def commit(self, key: str, staging: str) -> None:
         """Make a staged object visible under `key`, durably and all at once."""
 
+    def sync(self, key: str) -> None:  # noqa: B027
+        """Finish making an object durable, in case whoever committed it was killed halfway."""
+
     @abstractmethod
     def touch(self, key: str) -> None:
         """Make an empty object. It need not survive a power cut."""

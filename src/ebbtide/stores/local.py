@@ -85,6 +85,10 @@ class LocalStore(Store):
             os.rename(staged, path)
             _sync_folder(os.path.dirname(path))
 
+    def sync(self, key: str) -> None:
+        with self._explained("sync", key):
+            _sync_folder(os.path.dirname(self._path(key)))
+
     def touch(self, key: str) -> None:
         path = self._path(key)
         with self._explained("write", key):

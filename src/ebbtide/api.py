@@ -1,0 +1,118 @@
+"""The library. Each command is one call here."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from datetime import date
+from typing import TYPE_CHECKING
+
+from ebbtide.guards.control import Control
+from ebbtide.lifecycle.results import Result
+from ebbtide.lifecycle.workspace import Workspace
+from ebbtide.policy import Duration, Policy, load_policy
+
+if TYPE_CHECKING:
+    from ebbtide.lifecycle.approving import StreamApproval
+    from ebbtide.lifecycle.checking import StreamCheck
+    from ebbtide.lifecycle.planning import StreamPlan
+    from ebbtide.lifecycle.rebuilding import StreamRebuild
+    from ebbtide.lifecycle.restoring import StreamRestore
+    from ebbtide.lifecycle.running import Progress, RunResult
+    from ebbtide.lifecycle.status import StatusResult
+    from ebbtide.lifecycle.verifying import StreamVerification
+
+
+class Ebbtide:
+    """A policy, and what can be done under it. Holds no connection between calls.
+
+    `streams` are names of streams or groups; none means all. A fault in one stream becomes a problem in its part of
+    the result, and sets the result's `exit_code`. A fault that concerns the whole call raises `EbbtideError`.
+    """
+
+    def __init__(self, policy: Policy | os.PathLike[str] | str | None = None) -> None:
+        self.policy = policy if isinstance(policy, Policy) else load_policy(os.fspath(policy) if policy else None)
+
+    def check(self, *streams: str) -> "Result[StreamCheck]":
+        """Validate the policy against the live sources and stores."""
+        from ebbtide.lifecycle.checking import check
+
+        with Workspace(self.policy) as workspace:
+            return check(workspace, streams)
+
+    def plan(self, *streams: str, before: date | None = None, finish_only: bool = False) -> "Result[StreamPlan]":
+        """Count what `run` would do with the same arguments. Changes nothing."""
+        from ebbtide.lifecycle.planning import plan
+
+        with Workspace(self.policy) as workspace:
+            return plan(workspace, streams, before, finish_only)
+
+    def approve(self, *streams: str, by: str, reason: str) -> "Result[StreamApproval]":
+        """Record approval of each changed rule, making the store if it is new."""
+        from ebbtide.lifecycle.approving import approve
+
+        with Workspace(self.policy, writing=True) as workspace:
+            return approve(workspace, streams, by, reason)
+
+    def run(
+        self,
+        *streams: str,
+        max_time: str | None = None,
+        before: date | None = None,
+        finish_only: bool = False,
+        fail_fast: bool = False,
+        stop: threading.Event | None = None,
+        progress: "Progress | None" = None,
+        count_first: bool = False,
+    ) -> "RunResult":
+        """Archive and purge what is due. Setting `stop` ends it cleanly, as `max_time` (such as "1h") does.
+
+        `progress` is called from worker threads with a stream's name and its figures so far; `count_first` adds the
+        number of due rows to those.
+        """
+        from ebbtide.lifecycle.running import Options, run
+
+        control = Control(stop, Duration.parse(max_time).seconds if max_time is not None else None)
+        with Workspace(self.policy, writing=True) as workspace:
+            return run(workspace, streams, control, Options(before, finish_only, fail_fast, progress, count_first))
+
+    def status(self, *streams: str, chunks: bool = False, offline: bool = False) -> "StatusResult":
+        """Boundaries, backlog and blockers. With `offline`, only what the records say."""
+        from ebbtide.lifecycle.status import status
+
+        with Workspace(self.policy) as workspace:
+            return status(workspace, streams, chunks, offline)
+
+    def verify(self, *streams: str, source: bool = False) -> "Result[StreamVerification]":
+        """Read every chunk and the journal back; with `source`, compare with the rows still online."""
+        from ebbtide.lifecycle.verifying import verify
+
+        with Workspace(self.policy) as workspace:
+            return verify(workspace, streams, source)
+
+    def restore(
+        self,
+        stream: str,
+        *,
+        first: date | None = None,
+        last: date | None = None,
+        chunks: Sequence[str] = (),
+        where: str | None = None,
+        into: str | None = None,
+        accept_loss: Sequence[str] = (),
+        execute: bool = False,
+        stop: threading.Event | None = None,
+        progress: "Callable[[str, StreamRestore], None] | None" = None,
+    ) -> "Result[StreamRestore]":
+        """Put back the archived rows from `first` to `last`, both included. Only previews without `execute`."""
+        from ebbtide.lifecycle.restoring import Options, Selection, restore
+
+        selection, options = Selection(first, last, chunks, where), Options(into, accept_loss, execute, progress)
+        with Workspace(self.policy, writing=execute) as workspace:
+            return restore(workspace, stream, selection, options, Control(stop))
+
+    def rebuild_ledger(self, *streams: str) -> "Result[StreamRebuild]":
+        """Make the ledger's records again from the stores."""
+        from ebbtide.lifecycle.rebuilding import rebuild
+
+        with Workspace(self.policy, writing=True) as workspace:
+            return rebuild(workspace, streams)

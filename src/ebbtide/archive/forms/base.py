@@ -1,0 +1,79 @@
+"""The contract for a form of archive, and what all forms made of files share."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from ebbtide.archive.manifest import Part, damaged
+from ebbtide.errors import StoreError
+from ebbtide.sources.arrays import identical
+from ebbtide.stores import Store
+
+
+class Form(ABC):
+    """Keeps one part's rows, in `part.arrow_schema` and in their order, exactly. Safe to share between threads."""
+
+    suffix: str
+
+    @abstractmethod
+    def stage(self, part: Part, rows: pa.Table, staging: str) -> Part:
+        """Write durably, read back, decode and compare; give the part with its count, size and hash filled in."""
+
+    @abstractmethod
+    def commit(self, part: Part, staging: str) -> None:
+        """Put what was staged in its final place."""
+
+    @abstractmethod
+    def read(self, part: Part, fields: Sequence[str] | None = None) -> pa.Table:
+        """The rows, or some of their fields, checked against the part; else `DamageError`."""
+
+    @abstractmethod
+    def discard(self, part: Part) -> None:
+        """Remove whatever exists of the part. Only `child`, `key` and `table` need be filled in."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of any connection."""
+
+
+class FileForm(Form):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    @abstractmethod
+    def encode(self, rows: pa.Table, part: Part) -> memoryview: ...
+
+    @abstractmethod
+    def decode(self, data: bytes, part: Part, fields: Sequence[str] | None = None) -> pa.Table: ...
+
+    def stage(self, part: Part, rows: pa.Table, staging: str) -> Part:
+        stored = self._store.stage(part.key, self.encode(rows, part), staging)
+        try:
+            intact = identical(self.decode(stored, part), rows)
+        except (pa.ArrowException, OSError, ValueError, KeyError):
+            intact = False
+        if not intact:
+            raise StoreError(f"{part.key} did not read back as it was written; check the store's disk and run again.")
+        facts = {"rows": len(rows), "size": len(stored), "sha256": hashlib.sha256(stored).hexdigest()}
+        return part.model_copy(update=facts)
+
+    def commit(self, part: Part, staging: str) -> None:
+        self._store.commit(part.key, staging)
+
+    def read(self, part: Part, fields: Sequence[str] | None = None) -> pa.Table:
+        data = self._store.read(part.key)
+        if len(data) != part.size:
+            raise damaged(part.key, f"has {len(data):,} bytes where its manifest says {part.size:,}")
+        if hashlib.sha256(data).hexdigest() != part.sha256:
+            raise damaged(part.key, "does not match the SHA-256 in its manifest")
+        try:
+            rows = self.decode(data, part, fields)
+        except (pa.ArrowException, OSError, ValueError, KeyError):
+            raise damaged(part.key, "cannot be decoded") from None
+        if len(rows) != part.rows or (fields is None and not rows.schema.equals(part.arrow_schema)):
+            raise damaged(part.key, "does not hold the rows and columns that its manifest describes")
+        return rows
+
+    def discard(self, part: Part) -> None:
+        self._store.delete(part.key)

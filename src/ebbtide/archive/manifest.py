@@ -1,0 +1,93 @@
+"""A manifest: the authority on what one revision of a chunk holds."""
+
+import hashlib
+import json
+from datetime import date, datetime
+
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict
+
+from ebbtide.archive.layout import Attempt
+from ebbtide.errors import DamageError
+from ebbtide.ledger.journal import FORMAT_VERSION, check_format
+from ebbtide.sources.tables import Definition, schema_of
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Part(_Record):
+    """One table's rows. `child` is empty for the stream's own; `links` are the fields that tie a child's to those."""
+
+    child: str
+    key: str
+    rows: int = 0
+    size: int = 0
+    sha256: str = ""
+    table: Definition
+    links: tuple[str, ...] = ()
+
+    @property
+    def arrow_schema(self) -> pa.Schema:
+        return pa.schema([*schema_of(self.table.columns), *(pa.field(name, pa.int64()) for name in self.links)])
+
+
+class Time(_Record):
+    column: str
+    unit: str | None
+    timezone: str
+
+
+class Predecessor(_Record):
+    manifest: str
+    sha256: str
+
+
+class Manifest(_Record):
+    """`bounds` are the first and last instant among the rows, in microseconds since 1970."""
+
+    format_version: int = FORMAT_VERSION
+    stream: str
+    chunk: str
+    revision: int
+    attempt: str
+    predecessor: Predecessor | None
+    run: str
+    journal_number: int
+    published_at: str
+    source: str
+    time: Time
+    period: date
+    timezone: str
+    starts_at: datetime
+    ends_at: datetime
+    basis: str
+    bounds: tuple[int, int] | None
+    form: str
+    files: tuple[Part, ...]
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(indent=1).encode() + b"\n"
+
+    @classmethod
+    def decode(cls, data: bytes, name: Attempt, sha256: str | None) -> "Manifest":
+        """Parse a stored manifest, which must match its recorded hash if there is one."""
+        if sha256 and hashlib.sha256(data).hexdigest() != sha256:
+            raise damaged(name.manifest, "does not match its recorded SHA-256")
+        try:
+            check_format(json.loads(data)["format_version"], name.manifest)
+            manifest = cls.model_validate_json(data)
+        except (ValueError, KeyError, TypeError):
+            raise damaged(name.manifest, "is not a readable manifest") from None
+        if Attempt(manifest.stream, manifest.chunk, manifest.revision, manifest.attempt) != name or not manifest.files:
+            raise damaged(name.manifest, "describes another chunk")
+        for part in manifest.files:
+            suffix = part.key.removeprefix(name.part(part.child, ""))
+            if "/" in suffix or "/" in part.child or part.child.startswith("."):
+                raise damaged(name.manifest, "points outside its chunk")
+        return manifest
+
+
+def damaged(key: str, fault: str) -> DamageError:
+    return DamageError(f"{key} {fault}; put it back from a backup of the store.")

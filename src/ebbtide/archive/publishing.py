@@ -1,0 +1,196 @@
+"""Changes to a stream's archive, all under its lease: publishing chunks and clearing what attempts leave behind."""
+
+import hashlib
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, date
+
+import pyarrow.compute as pc
+
+from ebbtide.archive import catching_up
+from ebbtide.archive.archive import Archive, Contents, attempt_of
+from ebbtide.archive.layout import Attempt, chunk_id, number_of
+from ebbtide.archive.manifest import Manifest, Part, Predecessor, Time
+from ebbtide.errors import DamageError, EbbtideError, MissingObjectError, StoreError
+from ebbtide.ledger import Chunk, Lease, State, timestamp
+from ebbtide.ledger.chunks import LIVE
+from ebbtide.ledger.marks import Mark, Marks
+from ebbtide.sources.batch import DEPTH, OWNER
+from ebbtide.sources.clock import EPOCH, MICROSECOND
+from ebbtide.sources.family import Family
+
+
+class Publisher:
+    """`assert_exclusive` raises unless this process still holds the lock in the source."""
+
+    def __init__(
+        self, archive: Archive, lease: Lease, family: Family | None, assert_exclusive: Callable[[], None]
+    ) -> None:
+        self.archive = archive
+        self.lease = lease
+        self._family = family
+        self._assert_exclusive = assert_exclusive
+        self._last_numbers: dict[date, int] = {}
+
+    def save(self, chunk: Chunk, *replaced: Chunk, durable: bool = False) -> Chunk:
+        self.archive.ledger.save(self.lease, *replaced, chunk, durable=durable)
+        if chunk.state in LIVE:
+            self.archive.chunks[chunk.id] = chunk
+        return chunk
+
+    def catch_up(self) -> None:
+        """Bring the ledger up to what the store says."""
+        archive = self.archive
+        recorded = {chunk.attempt: chunk for chunk in catching_up.survey(archive)}
+        changed = [chunk for chunk in archive.chunks.values() if recorded.get(chunk.attempt) != chunk]
+        for chunk in changed:
+            if chunk.state is not State.PURGED:
+                archive.store.sync(attempt_of(chunk).manifest)
+        outdated = [
+            c for c in recorded.values() if c.state in LIVE and not catching_up.is_current(archive, attempt_of(c))
+        ]
+        if changed or outdated:
+            archive.ledger.save(self.lease, *changed, *(chunk.become(State.SUPERSEDED) for chunk in outdated))
+        if any(chunk.state in (State.STAGING, State.VERIFIED, State.FAILED) for chunk in recorded.values()):
+            archive.ledger.drop_attempts(self.lease, (State.STAGING, State.VERIFIED, State.FAILED))
+        for chunk in archive.chunks.values():
+            self._last_numbers[chunk.period] = max(number_of(chunk.id), self._last_numbers.get(chunk.period, 0))
+
+    def publish(self, period: date, contents: Contents) -> Chunk:
+        """Make a further chunk of the period."""
+        archive, calendar = self.archive, self.archive.policy.calendar(self.archive.stream)
+        self._last_numbers[period] = number = self._last_numbers.get(period, 0) + 1
+        bounds = calendar.start(period), calendar.start(calendar.following(period))
+        facts = (archive.stream.name, chunk_id(period, number), 1, secrets.token_hex(6), period, *bounds, archive.basis)
+        return self._publish(Chunk(*facts, self.lease.run_id), contents, None)
+
+    def revise(self, old: Chunk, contents: Contents, marks: Marks | None) -> Chunk:
+        """Replace a chunk. The old revision goes only once the new one is published."""
+        planned = replace(old, revision=old.revision + 1, attempt=secrets.token_hex(6), run_id=self.lease.run_id)
+        progress = {"marks": marks.pack(), "deleted": min(old.deleted, marks.count(Mark.PURGED))} if marks else {}
+        self.archive.store.touch(attempt_of(old).marker)
+        chunk = self._publish(replace(planned, state=State.PLANNED, cause=None, **progress), contents, old)  # type: ignore[arg-type]
+        self._discard(attempt_of(old))
+        return chunk
+
+    def _publish(self, chunk: Chunk, contents: Contents, old: Chunk | None) -> Chunk:
+        archive, name = self.archive, attempt_of(chunk)
+        form = archive.form(archive.stream.format)
+        chunk = self.save(chunk.become(State.STAGING))
+        archive.store.touch(name.marker)
+        try:
+            parts = []
+            for number, (member, rows) in enumerate(contents.batch.parts.items(), 1):
+                links = tuple(link for link in (OWNER, DEPTH) if link in rows.schema.names)
+                part = Part(
+                    child=member, key=name.part(member, form.suffix), table=contents.tables[member], links=links
+                )
+                parts.append(form.stage(part, rows, name.staged(number)))
+            manifest = self._describe(chunk, contents, parts, old)
+            encoded = manifest.encode()
+            record = catching_up.record_of(manifest, hashlib.sha256(encoded).hexdigest())
+            facts = {
+                fact: getattr(record, fact)
+                for fact in ("rows", "child_rows", "size", "manifest_sha256", "published_at")
+            }
+            chunk = self.save(chunk.become(State.VERIFIED, **facts))
+            for number, part in enumerate(parts, 1):
+                form.commit(part, name.staged(number))
+            if archive.store.stage(name.manifest, encoded, name.staged(0)) != encoded:
+                archive.store.delete(name.manifest)
+                raise StoreError(f"{name.manifest} did not read back as it was written; check the store's disk.")
+            archive.store.commit(name.manifest, name.staged(0))
+            # After the manifest: whoever takes the lock later than this is sure to see it.
+            self._assert_exclusive()
+            chunk = self.save(chunk.become(State.PUBLISHED), *([old.become(State.SUPERSEDED)] if old else []))
+        except Exception as error:
+            self._abandon(chunk, error)
+            raise
+        archive.store.delete(name.marker)
+        return chunk
+
+    def _describe(self, chunk: Chunk, contents: Contents, parts: list[Part], old: Chunk | None) -> Manifest:
+        archive, stream = self.archive, self.archive.stream
+        identity = {"revision": chunk.revision, "attempt": chunk.attempt, "run": chunk.run_id, "files": tuple(parts)}
+        identity |= {"journal_number": archive.journal.number, "published_at": timestamp(), "form": stream.format}
+        if old:
+            predecessor = Predecessor(manifest=attempt_of(old).manifest, sha256=old.manifest_sha256)
+            return archive.manifest(old).model_copy(update=identity | {"predecessor": predecessor})
+        assert self._family
+        clock = self._family.clock
+        extremes = pc.min_max(clock.instants(contents.batch.root)).as_py()
+        return Manifest(
+            stream=stream.name,
+            chunk=chunk.id,
+            predecessor=None,
+            source=archive.policy.source_address(stream.source).identity,
+            time=Time(column=clock.column.name, unit=clock.unit, timezone=clock.zone.key),
+            period=chunk.period,
+            timezone=archive.policy.timezone,
+            starts_at=(EPOCH + chunk.starts_at * MICROSECOND).replace(tzinfo=UTC),
+            ends_at=(EPOCH + chunk.ends_at * MICROSECOND).replace(tzinfo=UTC),
+            basis=chunk.basis,
+            bounds=(extremes["min"], extremes["max"]),
+            **identity,  # type: ignore[arg-type]
+        )
+
+    def _abandon(self, chunk: Chunk, error: Exception) -> None:
+        """Clear what can be cleared now. A whole attempt stays for the next run, unless another has won its place."""
+        with suppress(EbbtideError):
+            if not self._is_stored(attempt_of(chunk)):
+                self._discard(attempt_of(chunk))
+                self.save(chunk.become(State.FAILED, cause=getattr(error, "cause", "internal")))
+                return
+            view = Archive(self.archive.policy, self.archive.stream, self.archive.journal, self.archive.ledger)
+            catching_up.survey(view)
+            if not catching_up.is_current(view, attempt_of(chunk)) or not self._is_whole(chunk):
+                self._discard(attempt_of(chunk))
+
+    def _is_stored(self, attempt: Attempt) -> bool:
+        return attempt.manifest in self.archive.store.keys(attempt.manifest.rpartition("/")[0])
+
+    def _is_whole(self, chunk: Chunk) -> bool:
+        try:
+            self.archive.read(chunk)
+        except MissingObjectError:
+            return False
+        return True
+
+    def sweep(self) -> None:
+        """Clear away attempts that came to nothing. Needs the lock in the source, or one may still be under way."""
+        archive = self.archive
+        staged = archive.store.keys(f"{archive.stream.name}/staging")
+        for attempt in {attempt for key in staged if (attempt := Attempt.named_by(key))}:
+            if catching_up.is_current(archive, attempt):
+                self._clear_staging(attempt)
+                continue
+            if (current := archive.chunks.get(attempt.id)) and self._is_stored(attempt):
+                try:
+                    archive.read(current)
+                except DamageError:
+                    continue  # What was to be cleared away may now be the only good copy.
+            self._discard(attempt)
+
+    def _discard(self, attempt: Attempt) -> None:
+        """Remove an attempt's objects: its files, then the manifest that lists them, then its marker."""
+        archive = self.archive
+        archive.store.delete(attempt.staged(0))
+        try:
+            manifest = Manifest.decode(archive.store.read(attempt.manifest), attempt, None)
+            form, parts = archive.form(manifest.form), list(manifest.files)
+        except DamageError:
+            form, members = archive.form(archive.stream.format), self._family.members.values() if self._family else ()
+            parts = [
+                Part(child=m.name, key=attempt.part(m.name, form.suffix), table=m.table.definition) for m in members
+            ]
+        for part in parts:
+            form.discard(part)
+        archive.store.delete(attempt.manifest)
+        self._clear_staging(attempt)
+
+    def _clear_staging(self, attempt: Attempt) -> None:
+        for key in reversed(self.archive.store.keys(f"{attempt.stream}/staging")):
+            if key.startswith(attempt.marker):
+                self.archive.store.delete(key)

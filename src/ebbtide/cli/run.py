@@ -1,0 +1,78 @@
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ebbtide.cli.options import AsJson, Before, FinishOnly, PolicyFile, Streams
+from ebbtide.cli.output import counted, perform, size, table, verdict
+from ebbtide.cli.plan import plan
+from ebbtide.cli.watching import progress, stop_on_signal
+
+if TYPE_CHECKING:
+    from ebbtide import Ebbtide
+    from ebbtide.lifecycle.job import StreamRun
+    from ebbtide.lifecycle.running import RunResult
+
+
+def run(
+    streams: Streams = None,
+    max_time: Annotated[str | None, typer.Option(metavar="DURATION", help="Stop cleanly after, say, 1h.")] = None,
+    before: Before = None,
+    finish_only: FinishOnly = False,
+    fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop at the first stream with a problem.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="The same as plan.")] = False,
+    policy: PolicyFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Archive and purge what is due: the one thing to schedule.
+
+    Example: ebbtide run --max-time 2h
+    """
+    if dry_run:
+        plan(streams, before, finish_only, policy, as_json)
+
+    def call(ebbtide: "Ebbtide") -> "RunResult":
+        with progress() as draw:
+
+            def watch(name: str, so_far: "StreamRun") -> None:
+                draw(name, so_far.rows_purged if so_far.purge else so_far.rows_archived, so_far.rows_due, so_far.paused)
+
+            return ebbtide.run(
+                *streams or (),
+                max_time=max_time,
+                before=before,
+                finish_only=finish_only,
+                fail_fast=fail_fast,
+                stop=stop,
+                progress=watch,
+                count_first=sys.stderr.isatty(),
+            )
+
+    with stop_on_signal() as stop:
+        perform(policy, as_json, call, show)
+
+
+def show(result: "RunResult") -> None:
+    table(
+        ("Stream", "Archived", "Purged", "Written", "Time", "Boundary", "Still online", "Result"),
+        (
+            (
+                name,
+                done.rows_archived,
+                done.rows_purged if done.purge else "off",
+                size(done.bytes_written),
+                f"{done.seconds:.1f} s",
+                done.archived_before,
+                done.online_before_boundary,
+                verdict(done, "done"),
+            )
+            for name, done in result.streams.items()
+        ),
+    )
+    for name, done in result.streams.items():
+        if done.child_rows_archived or done.child_rows_purged:
+            print(
+                f"{name}: {counted(done.child_rows_archived, 'child row')} archived, {done.child_rows_purged:,} purged"
+            )
+        if done.unreadable_time:
+            print(f"{name}: {counted(done.unreadable_time, 'row')} with a NULL or unreadable time stayed")

@@ -1,0 +1,38 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ebbtide.cli.options import AsJson, PolicyFile, Streams
+from ebbtide.cli.output import cell, perform, size, table, verdict
+
+if TYPE_CHECKING:
+    from ebbtide import Result
+    from ebbtide.lifecycle.verifying import StreamVerification
+
+
+def verify(
+    streams: Streams = None,
+    source: Annotated[bool, typer.Option("--source", help="Also compare with the rows still online.")] = False,
+    policy: PolicyFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Read archives back against their manifests.
+
+    Example: ebbtide verify api_log --source
+    """
+    perform(policy, as_json, lambda ebbtide: ebbtide.verify(*streams or (), source=source), show)
+
+
+def show(result: "Result[StreamVerification]") -> None:
+    table(
+        ("Stream", "Chunks", "Rows", "Size", "Damaged", "Result"),
+        (
+            (name, found.chunks, found.rows, size(found.bytes), len(found.damaged), verdict(found, "ok"))
+            for name, found in result.streams.items()
+        ),
+    )
+    for name, found in result.streams.items():
+        if found.online_identical is not None:
+            print(f"{name}: online, {found.online_identical:,} identical and {found.online_different:,} different")
+        for key in found.stray:
+            print(f"{name}: {cell(key)} belongs to no current chunk")

@@ -1,0 +1,116 @@
+"""The whole story on a generated SQLite database: archive, purge, verify, restore, and compare."""
+
+import shutil
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from ebbtide.api import Ebbtide
+from ebbtide.errors import EbbtideError, PolicyError
+from ebbtide.lifecycle.results import Outcome, Result
+
+# Takes a sentence, and the command and result that go with it.
+Narrator = Callable[[str, str | None, Any], None]
+
+_DAYS = 90
+_MARKER = ".ebbtide-demo"
+_OWN_FILES = {_MARKER, ".ebbtide", "archive", "ebbtide.yaml", "shop.db", "shop.db-shm", "shop.db-wal"}
+_POLICY = """\
+version: 1
+purge: true
+
+sources:
+  shop: {url: "sqlite:///shop.db"}
+stores:
+  cold: {url: archive}
+
+streams:
+  api_log:
+    source: shop
+    time: created_at
+    hot: 30d
+    store: cold
+"""
+_TABLES = """
+PRAGMA journal_mode = WAL;
+CREATE TABLE api_log (
+  id INTEGER PRIMARY KEY, created_at TEXT NOT NULL, user_id INTEGER, path TEXT, status INTEGER, seconds REAL);
+WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {rows})
+INSERT INTO api_log SELECT
+  i, datetime('now', ((i - {rows}) * {seconds} / {rows}) || ' seconds'), i * 7919 % 5000,
+  '/orders/' || (i * 104729 % 90000), iif(i % 50, 200, 500), i * 31 % 997 / 1000.0 FROM n;
+CREATE INDEX api_log_created_at ON api_log (created_at);
+CREATE TABLE untouched_copy AS SELECT * FROM api_log;
+"""
+_DIFFERENCES = """
+WITH ours AS (SELECT * FROM api_log WHERE created_at < :end),
+     theirs AS (SELECT * FROM untouched_copy WHERE created_at < :end)
+SELECT (SELECT count(*) FROM (SELECT * FROM ours EXCEPT SELECT * FROM theirs))
+     + (SELECT count(*) FROM (SELECT * FROM theirs EXCEPT SELECT * FROM ours))
+"""
+
+
+@dataclass(kw_only=True)
+class DemoResult(Result[Outcome]):
+    folder: Path
+    steps: dict[str, Any] = field(default_factory=dict)
+    differences: int = 0
+
+
+def run_demo(folder: Path, rows: int, narrate: Narrator | None = None) -> DemoResult:
+    result, tell = DemoResult(folder=folder.resolve()), narrate or (lambda *_: None)
+
+    def step(story: str, command: str, done: Result[Any]) -> None:
+        result.steps[command.split()[0]] = done
+        tell(story, command, done)
+        for problem in done.streams["api_log"].problems:
+            raise EbbtideError(problem.message)
+
+    _prepare(folder, rows)
+    tell(
+        f"{folder / 'shop.db'} has {rows:,} log rows from the last {_DAYS} days. Its policy keeps 30 days online.",
+        None,
+        None,
+    )
+    ebbtide, week = Ebbtide(folder / "ebbtide.yaml"), datetime.now(UTC).date() - timedelta(days=_DAYS - 6)
+    step("See what a run would do. This changes nothing.", "plan", ebbtide.plan())
+    approval = ebbtide.approve(by="you", reason="demo")
+    step("Nothing is deleted under a rule that nobody approved.", "approve --by you --reason demo", approval)
+    step("Each day is archived, read back, and only then purged.", "run", ebbtide.run())
+    step("The archive is plain Parquet, with a manifest for each chunk.", "verify", ebbtide.verify())
+    restored = ebbtide.restore("api_log", last=week, execute=True)
+    step("Someone needs the first week back.", f"restore api_log --to {week} --execute", restored)
+    step("Restored rows are pinned, so tonight's run leaves them alone.", "status", ebbtide.status())
+    with closing(sqlite3.connect(folder / "shop.db")) as database:
+        result.differences = database.execute(_DIFFERENCES, {"end": str(week + timedelta(days=1))}).fetchone()[0]
+    if result.differences:
+        raise EbbtideError(f"{result.differences} restored rows differ from the untouched copy; please report this.")
+    tell(f"That week against an untouched copy of the table: {result.differences} rows differ.", None, None)
+    return result
+
+
+def _prepare(folder: Path, rows: int) -> None:
+    present = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
+    if present:
+        policy = folder / "ebbtide.yaml"
+        # An edited policy may have put real archives here.
+        if (
+            _MARKER not in present
+            or not present <= _OWN_FILES
+            or (policy.exists() and policy.read_bytes() != _POLICY.encode())
+        ):
+            raise PolicyError(f"{folder} holds files that the demo did not write; name an empty folder with --folder.")
+        for name in present - {_MARKER}:
+            shutil.rmtree(folder / name) if (folder / name).is_dir() else (folder / name).unlink()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _MARKER).touch()
+    except OSError as error:
+        raise PolicyError(f"Cannot write in {folder} ({error.strerror}); name another folder with --folder.") from None
+    (folder / "ebbtide.yaml").write_text(_POLICY)
+    with closing(sqlite3.connect(folder / "shop.db")) as database:
+        database.executescript(_TABLES.format(rows=rows, seconds=_DAYS * 86400))

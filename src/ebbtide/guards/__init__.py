@@ -1,0 +1,1 @@
+"""May this row be destroyed, or brought back, and may it happen now?"""

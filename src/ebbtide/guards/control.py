@@ -1,0 +1,36 @@
+"""When to stop: at a deadline, or when asked."""
+
+import threading
+import time
+
+from ebbtide.errors import StoppedError
+
+
+class Control:
+    """Work asks between two steps, so a stop never leaves a transaction or a file half done."""
+
+    def __init__(self, stop: threading.Event | None = None, max_seconds: float | None = None) -> None:
+        self._stop = stop or threading.Event()
+        self._deadline = time.monotonic() + max_seconds if max_seconds else float("inf")
+        self._halted: str | None = None
+
+    def halt(self, why: str) -> None:
+        self._halted = why
+
+    def check(self, doing: str = "") -> None:
+        if self._halted:
+            why = self._halted
+        elif self._stop.is_set():
+            why = "Stopped on request"
+        elif time.monotonic() >= self._deadline:
+            why = "Out of time (--max-time)"
+        else:
+            return
+        raise StoppedError(f"{why}{f' while {doing}' if doing else ''}; the next run goes on from here.")
+
+    def sleep(self, seconds: float, doing: str = "") -> None:
+        end = time.monotonic() + seconds
+        while (left := min(end, self._deadline) - time.monotonic()) > 0 and not self._halted:
+            if self._stop.wait(min(left, 0.2)):
+                break
+        self.check(doing)

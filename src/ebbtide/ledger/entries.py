@@ -1,0 +1,32 @@
+"""One entry of the journal."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any
+
+
+class Kind(StrEnum):
+    APPROVAL = "approval"
+    PURGE_BEGUN = "purge_begun"
+    PURGE_FINISHED = "purge_finished"
+    # For rows that came back after their chunk was purged, and for a stream that keeps no archive.
+    DELETION_BEGUN = "deletion_begun"
+    DELETION_FINISHED = "deletion_finished"
+    BOUNDARY = "boundary"
+    PIN = "pin"
+    RESTORE = "restore"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    number: int
+    sha256: str
+    kind: str
+    stream: str
+    at: str
+    body: dict[str, Any]
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")

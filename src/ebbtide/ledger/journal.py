@@ -1,0 +1,179 @@
+"""The numbered, hash-chained record of decisions, kept in the store and indexed in the ledger.
+
+Not every store can refuse to overwrite, so an entry's name holds its own hash. Two writers may then use one
+number; both entries count, and the next one names both as its predecessors.
+"""
+
+import hashlib
+import json
+import re
+import secrets
+import threading
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+from ebbtide.errors import DamageError, MissingObjectError, StoreError
+from ebbtide.ledger.entries import Entry, Kind, timestamp
+from ebbtide.ledger.ledger import Ledger
+from ebbtide.stores import Store
+
+FORMAT_VERSION = 1
+_MARKER = "_journal/store.json"
+_ENTRIES = "_journal/entries"
+# Checking the head lists one folder, so folders stay small.
+_A_FOLDER = 100
+_NAME = re.compile(rf"{_ENTRIES}/\d+/(\d+)\.([0-9a-f]{{16}})\.json")
+_MOST_TRIES = 20
+
+
+def store_id(store: Store) -> str | None:
+    """The id that `mark_store` gave the store, or None if there is no such store."""
+    try:
+        marker = json.loads(store.read(_MARKER))
+        check_format(marker["format_version"], _MARKER)
+        return str(marker["id"])
+    except MissingObjectError:
+        return None
+    except (ValueError, KeyError, TypeError):
+        raise DamageError(f"The store's {_MARKER} is unreadable; put it back from a backup.") from None
+
+
+def mark_store(store: Store) -> None:
+    store.create()
+    if store.keys(_ENTRIES):
+        raise DamageError(f"The store has a journal but no {_MARKER}; put that file back from a backup.")
+    marker = {"format_version": FORMAT_VERSION, "id": secrets.token_hex(16), "created_at": timestamp()}
+    _write(store, _MARKER, json.dumps(marker).encode())
+
+
+def check_format(version: int, key: str) -> None:
+    if version > FORMAT_VERSION:
+        raise StoreError(f"{key} has format version {version}, from a newer Ebbtide than this one; upgrade Ebbtide.")
+
+
+def _write(store: Store, key: str, data: bytes) -> None:
+    staging = f"_journal/staging/{secrets.token_hex(8)}"
+    if store.stage(key, data, staging) != data:
+        raise StoreError(f"{key} did not read back as it was written; check the store's disk.")
+    store.commit(key, staging)
+
+
+def _folder(number: int) -> str:
+    return f"{_ENTRIES}/{number // _A_FOLDER:07d}"
+
+
+def _key(number: int, sha256: str) -> str:
+    return f"{_folder(number)}/{number:09d}.{sha256[:16]}.json"
+
+
+class Journal:
+    """Safe to share between threads."""
+
+    def __init__(self, store: Store, identifier: str, ledger: Ledger) -> None:
+        self.store = store
+        self.id = identifier
+        self._ledger = ledger
+        self._turn = threading.RLock()
+        self.number, self._head = ledger.head(identifier)
+
+    def sync(self) -> None:
+        """Check that the store still has the last entry seen, and take in any that others have added."""
+        with self._turn:
+            listed = self._list_from(self.number)
+            known = {_key(self.number, sha256) for sha256 in self._head}
+            if not known <= {key for _, key in listed}:
+                raise DamageError(
+                    f"The store's journal has lost entry {self.number}, so the store is older than the ledger or was "
+                    "tampered with; put back the newest copy of the store."
+                )
+            self._take(self._read([item for item in listed if item[1] not in known], self.number, self._head))
+
+    def append(self, kind: Kind, stream: str, **body: Any) -> Entry:
+        """When this returns, the entry is durable and every later `sync`, on any host, will see it."""
+        with self._turn:
+            self.sync()
+            for _ in range(_MOST_TRIES):
+                number, at = self.number + 1, timestamp()
+                record = {"format_version": FORMAT_VERSION, "number": number, "previous": self._head, "at": at}
+                data = json.dumps(record | {"kind": kind, "stream": stream, "body": body}).encode()
+                entry = Entry(number, hashlib.sha256(data).hexdigest(), str(kind), stream, at, body)
+                _write(self.store, _key(number, entry.sha256), data)
+                if [key for _, key in self._list_from(number)] == [_key(number, entry.sha256)]:
+                    self._take([entry])
+                    return entry
+                self.sync()
+                # A reader that is already past this number would never look back, so then say it again.
+                if self.number == number:
+                    return entry
+        raise StoreError("Other processes keep writing to the journal first; run again.")
+
+    def entries(self, stream: str | None, *kinds: Kind, after: int = 0) -> list[Entry]:
+        return self._ledger.entries(self.id, stream, kinds, after)
+
+    def latest(self, stream: str, kind: Kind) -> Entry | None:
+        return next(iter(self._ledger.entries(self.id, stream, [kind], last=1)), None)
+
+    def verify(self) -> list[Entry]:
+        """Read the whole chain from the store, and check it against itself and the ledger."""
+        self.sync()
+        indexed = {entry.sha256: entry.number for entry in self.entries(None)}
+        entries = self._read(self._named(self.store.keys(_ENTRIES)), 0, [])
+        if lost := indexed.keys() - {entry.sha256 for entry in entries}:
+            raise _broken(min(indexed[sha256] for sha256 in lost), "is missing or was replaced")
+        return entries
+
+    def _list_from(self, number: int) -> list[tuple[int, str]]:
+        if number == 0:
+            return self._named(self.store.keys(_ENTRIES))
+        listed = self._named(self.store.keys(_folder(number)))
+        while listed and (listed[-1][0] + 1) % _A_FOLDER == 0:
+            if not (more := self._named(self.store.keys(_folder(listed[-1][0] + 1)))):
+                break
+            listed += more
+        return [item for item in listed if item[0] >= number]
+
+    @staticmethod
+    def _named(keys: Iterable[str]) -> list[tuple[int, str]]:
+        return sorted((int(match[1]), key) for key in keys if (match := _NAME.fullmatch(key)))
+
+    def _read(self, listed: list[tuple[int, str]], number: int, head: list[str]) -> list[Entry]:
+        """Read entries that follow, or share a number with, a known head."""
+        entries: list[Entry] = []
+        for next_number, items in groupby(listed, key=lambda item: item[0]):
+            if next_number > number + 1:
+                raise _broken(number + 1, "is missing")
+            read = [self._read_entry(next_number, key) for _, key in items]
+            if next_number > number and not all(
+                set(previous) <= set(head) and (previous or not number) for _, previous in read
+            ):
+                raise _broken(number, "is not the one that the next entry follows")
+            head = [entry.sha256 for entry, _ in read] + (head if next_number == number else [])
+            number = next_number
+            entries += [entry for entry, _ in read]
+        return entries
+
+    def _read_entry(self, number: int, key: str) -> tuple[Entry, list[str]]:
+        data = self.store.read(key)
+        sha256 = hashlib.sha256(data).hexdigest()
+        if key != _key(number, sha256):
+            raise _broken(number, "was altered")
+        try:
+            record = json.loads(data)
+            check_format(record["format_version"], key)
+            return Entry(number, sha256, record["kind"], record["stream"], record["at"], record["body"]), record[
+                "previous"
+            ]
+        except (ValueError, KeyError, TypeError):
+            raise _broken(number, "is unreadable") from None
+
+    def _take(self, entries: list[Entry]) -> None:
+        if entries:
+            self._ledger.index(self.id, entries)
+        for entry in entries:
+            self._head = sorted([entry.sha256, *self._head]) if entry.number == self.number else [entry.sha256]
+            self.number = entry.number
+
+
+def _broken(number: int, fault: str) -> DamageError:
+    return DamageError(f"Entry {number} of the store's journal {fault}; put _journal back from a backup.")

@@ -1,0 +1,8 @@
+"""Alembic's entry point: migrate on the connection that the ledger hands over."""
+
+from alembic import context
+
+from ebbtide.ledger.schema import VERSION_TABLE
+
+context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
+context.run_migrations()

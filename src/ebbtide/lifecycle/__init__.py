@@ -1,0 +1,1 @@
+"""The life of a row: plan, export, purge, verify, restore."""

@@ -1,0 +1,95 @@
+"""The two stages before the purge: reading new rows into chunks, and publishing those."""
+
+import time
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ebbtide.archive import Contents
+from ebbtide.ledger import Chunk
+from ebbtide.lifecycle.comparing import definitions
+from ebbtide.lifecycle.job import Job
+from ebbtide.lifecycle.results import during
+from ebbtide.lifecycle.surveying import Period, Survey
+from ebbtide.sources.arrays import identical, in_order, locate, true_positions
+from ebbtide.sources.batch import REASON, Batch
+from ebbtide.sources.deleting import assert_definitions
+from ebbtide.sources.fetching import Fetcher
+
+
+@dataclass
+class Export:
+    """A chunk's rows with their fingerprints. `chunk` is set once published; never, if the stream keeps no archive."""
+
+    period: Period
+    batch: Batch
+    chunk: Chunk | None = None
+    verified_at: float = field(default_factory=time.monotonic)
+
+
+@dataclass(frozen=True)
+class PeriodEnd:
+    """`complete` if every new row of the period that may go was exported."""
+
+    period: Period
+    complete: bool
+
+
+Work = Period | Export | PeriodEnd
+
+
+def export(job: Job, survey: Survey, exporting: bool) -> Generator[Work, None, None]:
+    """Each period, then its new chunks, then its end."""
+    fetcher = job.fetcher(job.reader)
+    for period in survey.periods():
+        yield period
+        due = exporting and period.day < job.cutoff
+        for keys in survey.new_keys(period) if due else ():
+            with during("export", job.stream.name, period.day):
+                for batch in _chunks(job, fetcher, period, in_order(keys, job.family.table.key)):
+                    # A column's type may have changed since its values were asked for in the old one.
+                    assert_definitions(job.reader, job.family)
+                    yield Export(period, batch)
+                    del batch
+        yield PeriodEnd(period, due or not period.new)
+
+
+def _chunks(job: Job, fetcher: Fetcher, period: Period, keys: pa.Table) -> Iterator[Batch]:
+    pieces: list[Batch] = []
+    for wanted, piece in fetcher.pieces(keys):
+        piece = _as_listed(job, period, wanted, piece)
+        if pieces and sum(held.nbytes for held in pieces) + piece.nbytes > job.stream.chunk_bytes:
+            full, pieces = Batch.concat(pieces), []
+            yield full
+            del full
+        pieces += [piece] if len(piece) else []
+    if pieces:
+        yield Batch.concat(pieces)
+
+
+def _as_listed(job: Job, period: Period, wanted: pa.Table, piece: Batch) -> Batch:
+    """Only the rows that still have the time they were listed with, and may still go; in the listed order."""
+    fields = job.family.table.fields(job.family.identity)
+    if not identical(wanted.select(fields), piece.root.select(fields)):
+        piece = piece.take(pc.unique(locate(wanted, piece.root, fields).drop_null()))
+        job.disturbed |= len(piece) < len(wanted)
+    if pc.max(piece.root[REASON]).as_py():
+        period.count_stays(piece.root[REASON])
+        piece = piece.take(true_positions(pc.equal(piece.root[REASON], 0)))
+    period.new -= len(wanted) - len(piece)
+    return piece
+
+
+def publish(job: Job, work: Iterator[Work]) -> Generator[Work, None, None]:
+    tables, outcome = definitions(job.family), job.outcome
+    for item in work:
+        if isinstance(item, Export) and job.stream.archive:
+            with during("publish", job.stream.name, item.period.day):
+                item.chunk = job.publisher.publish(item.period.day, Contents(item.batch.content(), tables))
+            outcome.rows_archived += item.chunk.rows
+            outcome.child_rows_archived += item.chunk.child_rows
+            outcome.bytes_written += item.chunk.size
+            job.note("published", item.chunk)
+        yield item

@@ -1,0 +1,69 @@
+"""What a run leaves in the state folder: its lines in retention.log, and its report."""
+
+import gzip
+import json
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+from typing import Any
+
+from ebbtide.errors import LedgerError
+from ebbtide.lifecycle.results import Problem, log, plain
+
+LOG_BYTES = 10 << 20
+_OLD_LOGS = 10
+
+
+class _Log(RotatingFileHandler):
+    """One JSON object a line."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {"at": at, "level": record.levelname.lower(), "event": record.getMessage()}
+        return json.dumps(line | plain(getattr(record, "facts", {})), ensure_ascii=False)
+
+    def rotation_filename(self, default_name: str) -> str:
+        return f"{default_name}.gz"
+
+    def rotate(self, source: str, dest: str) -> None:
+        with Path(source).open("rb") as lines, gzip.open(dest, "wb") as packed:
+            shutil.copyfileobj(lines, packed)
+        Path(source).unlink()
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported once, by the ledger or the report, not by a traceback for each line."""
+
+
+@contextmanager
+def logging_to(folder: Path, run_id: str) -> Iterator[None]:
+    handler = _Log(folder / "retention.log", maxBytes=LOG_BYTES, backupCount=_OLD_LOGS, encoding="utf-8", delay=True)
+    # A program may have several runs going at once, each with a log of its own.
+    handler.addFilter(lambda record: getattr(record, "facts", {}).get("run") == run_id)
+    if log.level == logging.NOTSET:
+        log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
+
+
+def log_problem(run_id: str, stream: str, problem: Problem, event: str = "problem") -> None:
+    level = logging.WARNING if event != "problem" or problem.exit_code == 3 else logging.ERROR
+    log.log(level, event, extra={"facts": {"run": run_id, "stream": stream, **plain(problem)}})
+
+
+def write_report(path: Path, report: dict[str, Any]) -> None:
+    partial = path.with_suffix(".tmp")
+    try:
+        partial.write_text(json.dumps(report, indent=1, ensure_ascii=False) + "\n", "utf-8")
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise LedgerError(f"Cannot write the run's report in {path.parent} ({error.strerror}).") from None

@@ -1,0 +1,55 @@
+"""Keeps listed keys by period, in memory up to a limit and then in a file that has no name."""
+
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+
+MEMORY_BYTES = 16 << 20
+
+
+class Spool:
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._file: IO[bytes] | None = None
+        self._held: dict[object, list[pa.Table | tuple[int, int]]] = defaultdict(list)
+        self._in_memory = 0
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def add(self, label: object, rows: pa.Table) -> None:
+        if not len(rows):
+            return
+        if self._in_memory + rows.nbytes <= MEMORY_BYTES:
+            self._in_memory += rows.nbytes
+            self._held[label].append(rows)
+            return
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, rows.schema) as writer:
+            writer.write_table(rows)
+        self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+        self._held[label].append((self._file.tell(), self._file.write(sink.getvalue())))
+        self._file.flush()
+
+    def drain(self, label: object, page_rows: int) -> Iterator[pa.Table]:
+        """The label's rows in the order they were added, in pages of the size asked for."""
+        pending: list[pa.Table] = []
+        for item in self._held.pop(label, []):
+            if isinstance(item, tuple):
+                assert self._file
+                pending.append(pa.ipc.open_stream(os.pread(self._file.fileno(), item[1], item[0])).read_all())
+            else:
+                self._in_memory -= item.nbytes
+                pending.append(item)
+            while sum(map(len, pending)) >= page_rows:
+                rows = pa.concat_tables(pending)
+                pending = [rows.slice(page_rows)]
+                yield rows.slice(0, page_rows)
+        if sum(map(len, pending)):
+            yield pa.concat_tables(pending)

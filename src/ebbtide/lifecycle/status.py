@@ -1,0 +1,116 @@
+"""`status`: each stream's boundary, backlog and blockers."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+from ebbtide.archive import Archive, catching_up
+from ebbtide.archive.archive import attempt_of
+from ebbtide.guards import approvals
+from ebbtide.guards.admission import bind
+from ebbtide.ledger import Chunk, State
+from ebbtide.lifecycle.boundaries import Boundary, cutoff_of, may_purge, of_groups
+from ebbtide.lifecycle.planning import take_census
+from ebbtide.lifecycle.results import Outcome, Result
+from ebbtide.lifecycle.surveying import BLOCKED
+from ebbtide.lifecycle.workspace import Workspace
+from ebbtide.policy import Stream
+
+
+@dataclass(frozen=True)
+class ChunkStatus:
+    id: str
+    period: date
+    revision: int
+    state: str
+    expected: int
+    verified: int
+    deleted: int
+    remaining: int
+    child_rows: int
+    bytes: int
+    manifest: str
+    cause: str | None
+
+    @classmethod
+    def of(cls, chunk: Chunk) -> "ChunkStatus":
+        verified = 0 if chunk.state is State.NEEDS_RECOVERY else chunk.rows
+        counts = (chunk.rows, verified, chunk.deleted, chunk.rows - chunk.deleted, chunk.child_rows, chunk.size)
+        return cls(
+            chunk.id, chunk.period, chunk.revision, str(chunk.state), *counts, attempt_of(chunk).manifest, chunk.cause
+        )
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """Due rows that are online and that no rule keeps there."""
+
+    rows: int
+    periods: int
+    oldest: date | None
+
+
+@dataclass(kw_only=True)
+class StreamStatus(Outcome):
+    """Without the source, `backlog` is None and `online_before_boundary` is as the last run left it."""
+
+    approved: bool = False
+    purge: bool = False
+    cutoff: date | None = None
+    archived_before: date | None = None
+    online_before_boundary: dict[str, int] = field(default_factory=dict)
+    backlog: Backlog | None = None
+    blockers: dict[date, int] = field(default_factory=dict)
+    unreadable_time: int | None = None
+    archived_rows: int = 0
+    archived_bytes: int = 0
+    chunk_states: dict[str, int] = field(default_factory=dict)
+    last_run: dict[str, Any] | None = None
+    chunks: list[ChunkStatus] | None = None
+
+
+@dataclass(kw_only=True)
+class StatusResult(Result[StreamStatus]):
+    groups: dict[str, Boundary] = field(default_factory=dict)
+
+
+def status(workspace: Workspace, names: Sequence[str], chunks: bool, offline: bool) -> StatusResult:
+    result = StatusResult()
+    for stream in workspace.streams(names):
+        outcome = result.streams[stream.name] = StreamStatus(purge=may_purge(workspace.policy, stream))
+        with outcome.recording():
+            archive = _from_records(workspace, stream, outcome, chunks)
+            if not offline:
+                _from_source(workspace, stream, outcome, archive)
+    result.groups = of_groups(workspace.policy, result.streams)
+    return result
+
+
+def _from_records(workspace: Workspace, stream: Stream, outcome: StreamStatus, with_chunks: bool) -> Archive | None:
+    outcome.cutoff, outcome.last_run = cutoff_of(workspace.policy, stream), workspace.ledger.last_run(stream.name)
+    if archive := workspace.archive(stream):
+        catching_up.survey(archive)
+    chunks, boundary = (
+        archive.in_order() if archive else [],
+        Boundary.recorded(archive.journal if archive else None, stream.name),
+    )
+    outcome.archived_before, outcome.online_before_boundary = boundary.archived_before, boundary.online_before_boundary
+    outcome.archived_rows, outcome.archived_bytes = sum(c.rows for c in chunks), sum(c.size for c in chunks)
+    outcome.chunk_states = dict(Counter(str(chunk.state) for chunk in chunks))
+    outcome.chunks = [ChunkStatus.of(chunk) for chunk in chunks] if with_chunks else None
+    outcome.approved = not approvals.changes(workspace.policy, stream, archive.journal if archive else None)
+    return archive
+
+
+def _from_source(workspace: Workspace, stream: Stream, outcome: StreamStatus, archive: Archive | None) -> None:
+    policy, cutoff = workspace.policy, cutoff_of(workspace.policy, stream)
+    with workspace.connect(stream) as session:
+        census = take_census(policy, stream, bind(policy, stream, session), session, archive, cutoff)
+    due = [period for period in census.periods if period.period < cutoff]
+    waiting = {period.period: rows for period in due if (rows := period.new + period.archived)}
+    outcome.backlog = Backlog(sum(waiting.values()), len(waiting), min(waiting, default=None))
+    outcome.blockers = {period.period: period.stays[BLOCKED] for period in due if BLOCKED in period.stays}
+    outcome.online_before_boundary = Boundary.at(outcome.archived_before, census.online()).online_before_boundary
+    outcome.unreadable_time = census.unreadable_time

@@ -1,0 +1,121 @@
+"""What one command has open: the policy, the ledger and the stores."""
+
+import secrets
+import threading
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from ebbtide.archive import Archive
+from ebbtide.errors import LedgerError, PolicyError, StoreError
+from ebbtide.ledger import Journal, Kind, Ledger, timestamp
+from ebbtide.ledger.database import Database
+from ebbtide.ledger.journal import store_id
+from ebbtide.policy import Policy, Stream
+from ebbtide.sources import Session, connect
+from ebbtide.stores import open_store
+
+LEDGER_FILE = "ledger.sqlite3"
+
+
+class Workspace:
+    """Unless `writing`, it makes no state folder and no ledger. Safe to share between threads."""
+
+    def __init__(self, policy: Policy, writing: bool = False) -> None:
+        self.policy = policy
+        self.writing = writing
+        self.started_at = timestamp()
+        # Sorts by time, which is how two runs' attempts at one chunk are told apart.
+        self.run_id = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-{secrets.token_hex(3)}"
+        self._journals: dict[str, Journal] = {}
+        self._archives: list[Archive] = []
+        self._turn = threading.RLock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for archive in self._archives:
+            archive.close()
+        if "ledger" in self.__dict__:
+            self.ledger.database.close()
+
+    def state_folder(self, *below: str) -> Path:
+        folder = self.policy.state_dir.joinpath(*below)
+        try:
+            self.policy.state_dir.mkdir(0o750, parents=True, exist_ok=True)
+            folder.mkdir(exist_ok=True)
+        except OSError as error:
+            raise LedgerError(f"Cannot make the folder {folder} ({error.strerror}); check `state_dir`.") from None
+        return folder
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        address, file = self.policy.ledger_address(), self.policy.state_dir / LEDGER_FILE
+        if address:
+            database = Database.on_server(address)
+        elif self.writing or file.exists():
+            database = Database.in_file(self.state_folder() / LEDGER_FILE)
+        else:
+            return Ledger(Database.in_memory())
+        try:
+            if self.writing or database.revision():
+                database.migrate()
+                return Ledger(database)
+        except BaseException:
+            database.close()
+            raise
+        database.close()
+        return Ledger(Database.in_memory())
+
+    def streams(self, names: Sequence[str]) -> list[Stream]:
+        """The named streams that have any work: those of class `state` are only declared."""
+        return [stream for stream in self.policy.select(names) if stream.data_class != "state"]
+
+    def stream(self, name: str) -> Stream:
+        found = self.streams([name])
+        if [stream.name for stream in found] != [name]:
+            raise PolicyError(f"{name} is a group or of class state, and has no archive of its own; name a stream.")
+        return found[0]
+
+    def journal(self, stream: Stream) -> Journal | None:
+        """The journal of the stream's store, up to date; None if nothing was ever approved there."""
+        with self._turn:
+            place = self._place(stream.store)
+            if place not in self._journals:
+                store = open_store(self.policy, stream.store)
+                if identifier := store_id(store):
+                    self._journals[place] = Journal(store, identifier, self.ledger)
+            journal = self._journals.get(place)
+            known = self.ledger.stream(stream.name)
+            if known and known.store_id != (journal and journal.id):
+                self._refuse_other_store(stream, journal, known.store_id)
+        if journal:
+            journal.sync()
+        return journal
+
+    def _place(self, store: str) -> str:
+        return self.policy.store_address(store).identity
+
+    def _refuse_other_store(self, stream: Stream, journal: Journal | None, known_id: str) -> None:
+        """Only a stream with no chunks yet may move to another store, and only if the policy moved it."""
+        approvals = self.ledger.entries(known_id, stream.name, [Kind.APPROVAL], last=1)
+        moved = approvals and approvals[0].body["rule"]["store"] != self._place(stream.store)
+        if not moved or self.ledger.chunks(stream.name):
+            found = "another store" if journal else "no store"
+            raise StoreError(
+                f"There is {found} at {self._place(stream.store)} where the archive of {stream.name} should be; "
+                "mount its volume, or move the whole store there."
+            )
+
+    def archive(self, stream: Stream) -> Archive | None:
+        """With no chunks listed yet: see `archive.catching_up`."""
+        if not (journal := self.journal(stream)):
+            return None
+        self._archives.append(archive := Archive(self.policy, stream, journal, self.ledger))
+        return archive
+
+    def connect(self, stream: Stream, writable: bool = False) -> Session:
+        return connect(self.policy.source_address(stream.source), self.policy.sources[stream.source], writable)

@@ -1,0 +1,99 @@
+"""Rows of a stream together with their children's rows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ebbtide.sources.arrays import flat
+from ebbtide.sources.base import FINGERPRINT
+from ebbtide.sources.tables import RESERVED
+
+ROOT = ""
+# In a child's rows: the position of the stream's row that each belongs to, and how many links lie between.
+OWNER = f"{RESERVED}owner"
+DEPTH = f"{RESERVED}depth"
+REASON = f"{RESERVED}reason"
+
+
+class Reason(IntEnum):
+    """Why a row that is old enough must stay. The lower-case name is what reports show."""
+
+    NONE = 0
+    WHERE = 1
+    BLOCKED = 2
+    REFERENCED = 3
+    PARENT = 4
+    NULL_KEY = 5
+    TWO_STREAMS = 6
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`parts[ROOT]` has the stream's own rows; each other part is a child. A position names a row and its children."""
+
+    parts: dict[str, pa.Table]
+
+    @property
+    def root(self) -> pa.Table:
+        return self.parts[ROOT]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self.parts.values())
+
+    @property
+    def child_rows(self) -> int:
+        return sum(map(len, self.parts.values())) - len(self)
+
+    def __len__(self) -> int:
+        return len(self.root)
+
+    def take(self, positions: pa.Array) -> "Batch":
+        """The rows at these distinct positions, in their order."""
+        positions = flat(positions).cast(pa.int64())
+        if len(positions) == len(self) and positions.equals(pa.arange(0, len(self))):
+            return self
+        return self._with_root(self.root.take(positions), positions)
+
+    def slice(self, start: int, length: int) -> "Batch":
+        root = self.root.slice(start, length)
+        return (
+            self._with_root(root, pa.arange(start, start + len(root))) if len(self.parts) > 1 else Batch({ROOT: root})
+        )
+
+    def _with_root(self, root: pa.Table, positions: pa.Array) -> "Batch":
+        parts = {ROOT: root}
+        for name, part in self.parts.items():
+            if name != ROOT:
+                owners = pc.index_in(part[OWNER], positions).cast(pa.int64())
+                parts[name] = with_column(part, OWNER, owners).filter(pc.is_valid(owners))
+        return Batch(parts)
+
+    def content(self) -> "Batch":
+        """Without the fields that only mean something during this run."""
+        return Batch({name: _without(part, (FINGERPRINT, REASON)) for name, part in self.parts.items()})
+
+    @staticmethod
+    def concat(batches: Sequence["Batch"]) -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        parts: dict[str, list[pa.Table]] = {name: [] for name in batches[0].parts}
+        offset = 0
+        for batch in batches:
+            for name, part in batch.parts.items():
+                parts[name].append(part if name == ROOT else with_column(part, OWNER, pc.add(part[OWNER], offset)))
+            offset += len(batch)
+        return Batch({name: pa.concat_tables(tables) for name, tables in parts.items()})
+
+
+def with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    if name in table.schema.names:
+        return table.set_column(table.schema.get_field_index(name), name, values)
+    return table.append_column(name, values)
+
+
+def _without(table: pa.Table, names: Iterable[str]) -> pa.Table:
+    return table.drop_columns([name for name in names if name in table.schema.names])

@@ -1,0 +1,171 @@
+"""A stream's table, its children and its filters, and the SQL that names their rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+
+import pyarrow as pa
+
+from ebbtide.sources.base import Pick, Session
+from ebbtide.sources.batch import REASON, ROOT, Reason
+from ebbtide.sources.clock import Clock
+from ebbtide.sources.tables import RESERVED, Column, ForeignKey, Table
+
+ANCHOR = f"{RESERVED}anchor_"
+OTHER = f"{RESERVED}other_"
+
+
+@dataclass(frozen=True)
+class Member:
+    """One table of a family. `join` maps its columns to its parent's."""
+
+    name: str
+    table: Table
+    parent: str | None = None
+    join: dict[str, str] = field(default_factory=dict)
+    renamed: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Family:
+    """`members` has parents before children. `rivals` are the filters of other streams on the same table."""
+
+    members: dict[str, Member]
+    clock: Clock
+    where: str | None = None
+    blocked_by: str | None = None
+    rivals: tuple[str, ...] = ()
+
+    @property
+    def table(self) -> Table:
+        return self.members[ROOT].table
+
+    @property
+    def identity(self) -> list[str]:
+        """Ids get reused, so a row is known by its key and its time."""
+        return list(dict.fromkeys([*self.table.key, self.clock.column.name]))
+
+    @cached_property
+    def descendants(self) -> Member | None:
+        """The child that is the stream's own table: its rows hang, at any depth, from a row with no parent."""
+        return next(
+            (m for m in self.members.values() if m.parent is not None and m.table.place == self.table.place), None
+        )
+
+    @property
+    def children(self) -> list[Member]:
+        return [m for m in self.members.values() if m.parent is not None and m is not self.descendants]
+
+    @property
+    def has_triggers(self) -> bool:
+        return any(member.table.delete_triggers for member in self.members.values())
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether deleting a row concerns no other row."""
+        return len(self.members) == 1 and not self.table.referrers and not self.has_triggers
+
+    @cached_property
+    def deletion_order(self) -> list[Member]:
+        """Whatever refers to a table comes before it, as far as foreign keys allow. Descendants go with the root."""
+        members = {m.table.place: m for m in [self.members[ROOT], *self.children]}
+        earlier = {m.name: {c.name for c in self.children if c.parent == m.name} for m in members.values()}
+        for member in members.values():
+            for key in member.table.referrers:
+                if key.child in members and key.child != member.table.place:
+                    earlier[member.name].add(members[key.child].name)
+        try:
+            return [self.members[name] for name in TopologicalSorter(earlier).static_order()]
+        except CycleError:
+            return list(members.values())[::-1]
+
+    def undeclared(self, member: Member) -> list[tuple[ForeignKey, Member | None]]:
+        """Foreign keys to the member that no `join` covers, each with its own member if that is deleted first."""
+        declared = [(m.table.place, m.join) for m in self.members.values() if m.parent == member.name]
+        earlier = {m.table.place: m for m in self.deletion_order[: self.deletion_order.index(member)]}
+        return [
+            (key, earlier.get(key.child))
+            for key in member.table.referrers
+            if (key.child, dict(zip(key.columns, key.targets, strict=True))) not in declared
+        ]
+
+    def narrowed(self) -> "Family":
+        """The same rows, with only the columns that tell them apart."""
+
+        def narrow(member: Member) -> Member:
+            names = self.identity if member.table.place == self.table.place else member.table.key
+            return replace(member, table=replace(member.table, columns=tuple(member.table.pick(names))))
+
+        return replace(self, members={name: narrow(member) for name, member in self.members.items()})
+
+    def keyed(self, session: Session, rows: pa.Table, alias: str | None = None) -> str:
+        return session.matching(self.table, self.table.key, rows, alias)
+
+    def reason(self, session: Session, as_descendant: bool = False) -> str | None:
+        """SQL for each row's `Reason`, or None if every row may go."""
+        table = self.table
+        cases: list[tuple[str, Reason]] = []
+        if self.blocked_by:
+            cases.append((enclosed(self.blocked_by), Reason.BLOCKED))
+        if self.where:
+            cases.append((f"CASE WHEN {enclosed(self.where)} THEN 0 ELSE 1 END = 1", Reason.WHERE))
+        cases += [(enclosed(rival), Reason.TWO_STREAMS) for rival in self.rivals]
+        cases += [
+            (f"{pick.sql} IS NULL", Reason.NULL_KEY) for pick in session.picks(table, table.key) if pick.column.nullable
+        ]
+        if self.descendants and not as_descendant:
+            links = [(theirs, own) for own, theirs in self.descendants.join.items()]
+            cases.append((_linked(session, table, table.place, links, theirs_is_parent=True), Reason.PARENT))
+        outside = [key for key, inside in self.undeclared(self.members[ROOT]) if not inside]
+        cases += [(referenced(session, table, key), Reason.REFERENCED) for key in outside]
+        return (
+            f"CASE {' '.join(f'WHEN {test} THEN {int(reason)}' for test, reason in cases)} ELSE 0 END"
+            if cases
+            else None
+        )
+
+    def reason_picks(self, session: Session, as_descendant: bool = False) -> list[Pick]:
+        sql = self.reason(session, as_descendant)
+        return [Pick(sql, Column(REASON, "", "int64", nullable=False))] if sql else []
+
+    def reach(self, session: Session, member: Member, anchors: pa.Table) -> str:
+        """`FROM ... WHERE ...` for the member's rows that hang from these rows of the stream's table."""
+        own = name = session.quote(*member.table.place)
+        tables, conditions, step = [own], [], member
+        while step.parent is not None:
+            parent = self.members[step.parent]
+            alias = ANCHOR if parent.name == ROOT else f"{RESERVED}step{len(tables)}"
+            named = f"{session.quote(*parent.table.place)} AS {alias}"
+            tables.append(session.by_key(parent.table, alias) if alias == ANCHOR else named)
+            conditions.append(equal(session, alias, name, [(theirs, ours) for ours, theirs in step.join.items()]))
+            step, name = parent, alias
+        if member is self.descendants:
+            conditions.append(f"NOT ({equal(session, ANCHOR, own, [(key, key) for key in self.table.key])})")
+        conditions.append(self.keyed(session, anchors, ANCHOR))
+        return f"FROM {', '.join(reversed(tables))} WHERE {' AND '.join(conditions)}"
+
+
+def enclosed(sql: str) -> str:
+    """A policy's condition, safe to put beside others even if it ends in a comment."""
+    return f"({sql}\n)"
+
+
+def equal(session: Session, left: str, right: str, pairs: Iterable[tuple[str, str]]) -> str:
+    """SQLite compares in the left side's collation, so the parent goes there."""
+    return " AND ".join(f"{left}.{session.quote(a)} = {right}.{session.quote(b)}" for a, b in pairs)
+
+
+def referenced(session: Session, table: Table, key: ForeignKey) -> str:
+    """SQL for whether another row refers to this one through the key."""
+    return _linked(session, table, key.child, zip(key.targets, key.columns, strict=True), theirs_is_parent=False)
+
+
+def _linked(
+    session: Session, table: Table, other: tuple[str, str], pairs: Iterable[tuple[str, str]], theirs_is_parent: bool
+) -> str:
+    own = session.quote(*table.place)
+    condition = equal(session, OTHER, own, pairs) if theirs_is_parent else equal(session, own, OTHER, pairs)
+    if other == table.place:
+        condition += f" AND NOT ({equal(session, own, OTHER, [(key, key) for key in table.key])})"
+    return f"EXISTS (SELECT 1 FROM {session.quote(*other)} AS {OTHER} WHERE {condition})"

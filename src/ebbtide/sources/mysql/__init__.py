@@ -1,0 +1,3 @@
+from ebbtide.sources.mysql.session import Connection
+
+__all__ = ["Connection"]

@@ -1,0 +1,215 @@
+"""Reads the catalog of MySQL and MariaDB, and refuses the tables that cannot be purged exactly."""
+
+import hashlib
+import re
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from ebbtide.errors import RefusedError, SourceError, TransientError
+from ebbtide.sources.mysql.values import classify
+from ebbtide.sources.tables import Column, ForeignKey, Index, Table, choose_key
+
+if TYPE_CHECKING:
+    from ebbtide.sources.mysql.session import Connection
+
+_SMALLEST_PACKET = 4 << 20
+
+
+def _is(session: "Connection", place: tuple[str, str], schema: str = "table_schema", name: str = "table_name") -> str:
+    return f"{schema} = {session.literal(place[0])} AND {name} = {session.literal(place[1])}"
+
+
+def find(session: "Connection", name: str) -> tuple[str, str] | None:
+    schema, _, table = name.partition(".")
+    for place in ((session.value("SELECT DATABASE()") or "", name), (schema, table)):
+        rows = session.rows(
+            f"SELECT table_schema, table_name FROM information_schema.tables WHERE {_is(session, place)}"
+        )
+        if rows:
+            return rows[0][0], rows[0][1]
+    return None
+
+
+def _creation(session: "Connection", place: tuple[str, str]) -> str:
+    """The table's DDL, less the parts that change in ordinary use."""
+    text = session.rows(f"SHOW CREATE TABLE {session.quote(*place)}")[0][1]
+    return re.sub(r" AUTO_INCREMENT=\d+|\n( |/\*!\d+ )PARTITION BY.*", "", text, flags=re.DOTALL)
+
+
+def _triggers(session: "Connection", place: tuple[str, str]) -> list[tuple[Any, ...]]:
+    where = _is(session, place, "event_object_schema", "event_object_table")
+    return session.rows(
+        f"SELECT trigger_name, event_manipulation FROM information_schema.triggers WHERE {where} ORDER BY 1"
+    )
+
+
+def _grouped(rows: list[tuple[Any, ...]]) -> tuple[ForeignKey, ...]:
+    """Rows of name, child schema and table, parent schema and table, column, target; in column order."""
+    keys = []
+    for head, members in groupby(rows, key=lambda row: row[:5]):
+        columns, targets = zip(*(row[5:] for row in members), strict=True)
+        keys.append(ForeignKey(head[0], (head[1], head[2]), columns, (head[3], head[4]), targets))
+    return tuple(keys)
+
+
+def _visible_keys(session: "Connection", where: str) -> tuple[ForeignKey, ...]:
+    return _grouped(
+        session.rows(
+            "SELECT constraint_name, table_schema, table_name, referenced_table_schema, referenced_table_name, "
+            "column_name, referenced_column_name FROM information_schema.key_column_usage "
+            f"WHERE {where} AND referenced_table_name IS NOT NULL ORDER BY 2, 3, 1, ordinal_position"
+        )
+    )
+
+
+def _engine_keys(session: "Connection", place: tuple[str, str]) -> tuple[ForeignKey, ...]:
+    """InnoDB's own list, which hides nothing and needs PROCESS. MariaDB spells names in it as file names."""
+    view = "information_schema.innodb_sys_foreign" if session.is_mariadb else "information_schema.innodb_foreign"
+
+    def stored(name: str) -> str:
+        return (
+            f"CAST(CONVERT({session.literal(name)} USING filename) AS BINARY)"
+            if session.is_mariadb
+            else session.literal(name)
+        )
+
+    def plain(side: int) -> str:
+        part = f"SUBSTRING_INDEX(for_name, '/', {side})"
+        return f"CONVERT(CONVERT(CAST({part} AS BINARY) USING filename) USING utf8mb4)" if session.is_mariadb else part
+
+    target = f"CONCAT({stored(place[0])}, '/', {stored(place[1])})"
+    return _grouped(
+        session.rows(
+            f"SELECT SUBSTRING_INDEX(k.id, '/', -1), {plain(1)}, {plain(-1)}, {session.literal(place[0])}, "
+            f"{session.literal(place[1])}, for_col_name, ref_col_name FROM {view} k JOIN {view}_cols c ON c.id = k.id "
+            f"WHERE CAST(ref_name AS BINARY) = CAST({target} AS BINARY) ORDER BY 2, 3, 1, pos"
+        )
+    )
+
+
+def may_see_processes(session: "Connection") -> bool:
+    try:
+        _engine_keys(session, ("", ""))
+    except TransientError:
+        raise
+    except SourceError:
+        return False
+    return True
+
+
+def _referrers(session: "Connection", place: tuple[str, str]) -> tuple[ForeignKey, ...]:
+    if session.sees_processes:
+        return _engine_keys(session, place)
+    own = _is(session, place, "referenced_table_schema", "referenced_table_name")
+    return _visible_keys(session, f"table_schema NOT IN ('information_schema', 'performance_schema', 'sys') AND {own}")
+
+
+def signature(session: "Connection", place: tuple[str, str]) -> str:
+    facts = (_creation(session, place), _triggers(session, place), _referrers(session, place))
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def indexes(session: "Connection", place: tuple[str, str]) -> tuple[Index, ...]:
+    found = []
+    rows = session.named_rows(f"SHOW INDEX FROM {session.quote(*place)}")
+    for name, group in groupby(rows, key=lambda row: row["Key_name"]):
+        parts = list(group)
+        first = parts[0]
+        if first["Index_type"] == "BTREE" and first.get("Visible") != "NO" and first.get("Ignored") != "YES":
+            columns = tuple(part["Column_name"] or "" for part in parts)
+            found.append(Index(name, columns, not int(first["Non_unique"]), name == "PRIMARY", not first["Sub_part"]))
+    return tuple(found)
+
+
+def _columns(session: "Connection", place: tuple[str, str]) -> tuple[Column, ...]:
+    rows = session.rows(
+        "SELECT column_name, data_type, column_type, character_set_name, collation_name, numeric_precision, "
+        "numeric_scale, is_nullable, generation_expression FROM information_schema.columns "
+        f"WHERE {_is(session, place)} ORDER BY ordinal_position"
+    )
+    return tuple(
+        Column(
+            name,
+            f"{column_type} COLLATE {collation}" if collation else column_type,
+            *classify(data_type, column_type, charset, int(precision or 0), int(scale or 0)),
+            nullable=nullable == "YES",
+            generated=bool(expression),
+        )
+        for name, data_type, column_type, charset, collation, precision, scale, nullable, expression in rows
+    )
+
+
+def describe(session: "Connection", place: tuple[str, str]) -> Table:
+    name = place[1]
+    kind, engine, comment = session.rows(
+        f"SELECT table_type, engine, table_comment FROM information_schema.tables WHERE {_is(session, place)}"
+    )[0]
+    if kind == "SYSTEM VERSIONED":
+        raise RefusedError(f"{name} is system-versioned, so deleted rows stay in its history; drop the versioning.")
+    if kind != "BASE TABLE":
+        raise RefusedError(f"{name} is a {kind.lower()}; name a table instead.")
+    if engine != "InnoDB":
+        raise RefusedError(
+            f"{name} uses the {engine} engine, whose deletes may survive a rollback; convert it to InnoDB."
+        )
+    signed, columns = signature(session, place), _columns(session, place)
+    # The catalog leaves out the columns that the account has no right to read.
+    if len(re.findall(r'^  [`"]', _creation(session, place), re.MULTILINE)) > len(columns):
+        raise RefusedError(f"This account cannot read every column of {name}; grant it SELECT on the table.")
+    found, triggers = indexes(session, place), _triggers(session, place)
+    return Table(
+        "mysql",
+        *place,
+        columns,
+        choose_key(columns, found),
+        signature=signed,
+        indexes=found,
+        referrers=_referrers(session, place),
+        parents=_visible_keys(session, _is(session, place)),
+        delete_triggers=tuple(trigger for trigger, event in triggers if "DELETE" in event),
+        has_insert_triggers=any("INSERT" in event for _, event in triggers),
+        comment=comment,
+    )
+
+
+def _granted(session: "Connection", privilege: str, place: tuple[str, str] | None = None) -> bool:
+    """Whether the account has the privilege everywhere, or else on the given table."""
+    lines = [row[0] for row in session.rows("SHOW GRANTS")]
+    scopes = {"*.*"} if not any(line.startswith("REVOKE") for line in lines) else set()
+    if place:
+        scopes |= {f"{session.quote(place[0])}.*", session.quote(*place)}
+    grants = (re.match(r"GRANT (.+?) ON (.+?) TO ", line.replace("\\", "").replace('"', "`")) for line in lines)
+    return any(g and g[2] in scopes and {privilege, "ALL PRIVILEGES"} & set(g[1].split(", ")) for g in grants)
+
+
+def admit(session: "Connection", table: Table, purging: bool) -> None:
+    name = table.name
+    if session.packet_limit < _SMALLEST_PACKET:
+        raise RefusedError("The server's max_allowed_packet is below 4 MB, which can blank values; raise it.")
+    columns = session.quote_all(table.names)
+    _probe(session, f"SELECT {columns} FROM {session.quote(*table.place)} LIMIT 0", f"read all of {name}", "SELECT")
+    if not purging:
+        return
+    _probe(
+        session,
+        f"PREPARE ebbtide FROM {session.literal(f'DELETE FROM {session.quote(*table.place)}')}",
+        f"delete from {name}",
+        "DELETE",
+    )
+    if not (session.sees_processes or session.settings.no_hidden_foreign_keys or _granted(session, "SELECT")):
+        raise RefusedError(
+            f"This account cannot see all foreign keys, yet a delete from {name} would cascade along them; grant it "
+            "PROCESS (or SELECT on *.*), or vouch for the source with `no_hidden_foreign_keys: true`."
+        )
+    # MariaDB lists a table's triggers to anyone who may delete from it.
+    if not ((session.is_mariadb and session.version >= (10, 6)) or _granted(session, "TRIGGER", table.place)):
+        raise RefusedError(f"This account cannot see the triggers of {name}; grant it TRIGGER on the table.")
+
+
+def _probe(session: "Connection", sql: str, action: str, privilege: str) -> None:
+    try:
+        session.rows(sql)
+    except SourceError as error:
+        if "denied" not in str(error):
+            raise
+        raise RefusedError(f"This account cannot {action}; grant it {privilege} on the table.") from None

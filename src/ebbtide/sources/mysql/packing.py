@@ -1,0 +1,86 @@
+"""Has the server pack many rows into one string, since the driver is slow for each row but quick for each byte."""
+
+import zlib
+from array import array
+from collections.abc import Sequence
+from itertools import islice
+
+import pyarrow as pa
+
+from ebbtide.sources.arrays import SEPARATOR, split, with_nulls
+from ebbtide.sources.base import FINGERPRINT, Pick, Select
+from ebbtide.sources.mysql import values
+
+PACKED_BYTES = 16 << 20
+# Rows with more than this in large values are never concatenated: past max_allowed_packet that gives NULL.
+_WIDE_ROW_BYTES = 256 << 10
+_END_OF_ROW = b"\xfd"
+
+
+def _fields(picks: Sequence[Pick], packed: bool) -> list[str]:
+    return [field for pick in picks for field in values.project(pick, packed)]
+
+
+def _line(picks: Sequence[Pick]) -> str:
+    fields = (f"IFNULL(CAST({field} AS BINARY), x'fe')" for field in _fields(picks, packed=True))
+    return f"CONCAT_WS(x'ff', {', '.join(fields)})"
+
+
+def _unless_wide(picks: Sequence[Pick], narrow: str, wide: str) -> str:
+    lengths = [f"IFNULL(LENGTH({pick.sql}), 0)" for pick in picks if values.is_large(pick.column)]
+    return f"IF({' + '.join(lengths)} > {_WIDE_ROW_BYTES}, {wide}, {narrow})" if lengths else narrow
+
+
+def fingerprint(picks: Sequence[Pick]) -> str:
+    """The CRC32 of a row's packed line, or for a wide row, of its values' own lengths and CRC32s."""
+    each = (f"IFNULL(CONCAT(LENGTH({field}), ':', CRC32({field})), '')" for field in _fields(picks, packed=False))
+    return _unless_wide(picks, f"CRC32({_line(picks)})", f"CRC32(CONCAT_WS(',', {', '.join(each)}))")
+
+
+def packed_query(select: Select) -> str:
+    # A binary separator is not allowed everywhere, so each line carries its own ending.
+    content = _unless_wide(select.content, _line(select.content), "NULL")
+    groups = [f"GROUP_CONCAT({content}, x'fffd' SEPARATOR '')"]
+    if select.extras:
+        groups.append(f"GROUP_CONCAT({_line(select.extras)}, x'fffd' SEPARATOR '')")
+    return f"SELECT COUNT(*), {', '.join(groups)} {select.tail}"
+
+
+def unpack(select: Select, rows: int, groups: Sequence[bytes | None]) -> pa.Table | None:
+    """The rows, or None if the server left any out or cut any short."""
+    arrays: dict[str, pa.Array] = {}
+    for picks, packed in zip((select.content, select.extras), groups, strict=False):
+        width = len(_fields(picks, packed=True))
+        if not packed or not packed.endswith(SEPARATOR + _END_OF_ROW):
+            return None
+        lines = packed.split(SEPARATOR + _END_OF_ROW)[:-1] if select.fingerprint and picks is select.content else None
+        cells = split(packed.replace(_END_OF_ROW, b""))
+        if len(cells) != rows * width + 1:
+            return None
+        columns = [with_nulls(cells.take(pa.arange(place, rows * width, width))) for place in range(width)]
+        arrays |= _decode(picks, columns, packed=True)
+        if lines is not None:
+            arrays[FINGERPRINT] = pa.Array.from_buffers(
+                pa.int64(), rows, [None, pa.py_buffer(array("q", map(zlib.crc32, lines)))]
+            )
+    return select.assemble(arrays)
+
+
+def plain_query(select: Select) -> str:
+    fields = _fields(select.picks, packed=False) + [fingerprint(select.content)] * select.fingerprint
+    return f"SELECT {', '.join(fields)} {select.tail}"
+
+
+def from_rows(select: Select, rows: Sequence[Sequence[bytes | None]]) -> pa.Table:
+    columns = [pa.array(column, pa.binary()) for column in zip(*rows, strict=True)]
+    arrays = _decode(select.picks, columns, packed=False)
+    if select.fingerprint:
+        arrays[FINGERPRINT] = columns[-1].view(pa.string()).cast(pa.int64())
+    return select.assemble(arrays)
+
+
+def _decode(picks: Sequence[Pick], columns: list[pa.Array], packed: bool) -> dict[str, pa.Array]:
+    remaining, arrays = iter(columns), {}
+    for pick in picks:
+        arrays.update(values.decode(pick.column, list(islice(remaining, len(values.project(pick, packed)))), packed))
+    return arrays

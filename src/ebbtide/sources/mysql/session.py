@@ -1,0 +1,237 @@
+"""A connection to MySQL or MariaDB."""
+
+import hashlib
+import re
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pymysql
+from pymysql.cursors import SSCursor
+
+from ebbtide.errors import SourceError
+from ebbtide.policy import Address, SourceSettings
+from ebbtide.sources.arrays import concatenate, joined
+from ebbtide.sources.base import (
+    LOCK_TIMEOUT_SECONDS,
+    SILENCE_SECONDS,
+    Pick,
+    Select,
+    Session,
+    listed,
+    same_fingerprints,
+)
+from ebbtide.sources.mysql import catalog, errors, packing, values
+from ebbtide.sources.mysql.options import connection_options
+from ebbtide.sources.tables import Column, Definition, Index, Table
+
+# These change what a policy's SQL means, so they stay as the server has them.
+_SYNTAX_MODES = ("ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH_NOT_PRECEDENCE", "IGNORE_SPACE")
+# Not strict, so that zero dates and invalid ENUM values go back as they were; `insert` reports any warning.
+_VALUE_MODES = ("NO_AUTO_VALUE_ON_ZERO", "ALLOW_INVALID_DATES", "NO_ENGINE_SUBSTITUTION")
+_BATCH_BYTES = 4 << 20
+_INSERT_BYTES = 512 << 10
+
+
+class Connection(Session):
+    dialect = "mysql"
+    quote_mark = "`"
+
+    def __init__(self, address: Address, settings: SourceSettings, writable: bool) -> None:
+        super().__init__(address, settings, writable)
+        with self.translated():
+            # No converters: every value arrives as the server's own bytes.
+            self._connection = pymysql.connect(
+                **connection_options(address),
+                charset="utf8mb4",
+                use_unicode=False,
+                conv={},
+                autocommit=True,
+                max_allowed_packet=1 << 30,
+                program_name="ebbtide",
+            )
+        try:
+            self._set_up()
+        except BaseException:
+            self.close()
+            raise
+
+    def _set_up(self) -> None:
+        version, modes, packet, binlog = self.rows(
+            "SELECT VERSION(), @@sql_mode, @@max_allowed_packet, IF(@@log_bin, @@binlog_format, '')"
+        )[0]
+        self.is_mariadb = "MariaDB" in version
+        self.version = tuple(int(part) for part in re.findall(r"\d+", version)[:2])
+        self.packet_limit = int(packet)
+        kept = [mode for mode in _SYNTAX_MODES if mode in modes.split(",")]
+        self._backslashes_escape = "NO_BACKSLASH_ESCAPES" not in kept
+        own = "in_predicate_conversion_threshold = 0" if self.is_mariadb else "range_optimizer_max_mem_size = 0"
+        self.execute(
+            f"SET SESSION sql_mode = '{','.join([*kept, *_VALUE_MODES])}', time_zone = '+00:00', "
+            f"group_concat_max_len = {packing.PACKED_BYTES}, sql_select_limit = 18446744073709551615, "
+            f"innodb_lock_wait_timeout = {LOCK_TIMEOUT_SECONDS}, lock_wait_timeout = {LOCK_TIMEOUT_SECONDS}, "
+            "sql_safe_updates = 0, sql_big_selects = 1, sql_auto_is_null = 0, sql_quote_show_create = 1, "
+            f"foreign_key_checks = 1, unique_checks = 1, completion_type = 0, {own}"
+        )
+        # Statement-based replication forbids writes under READ COMMITTED. Locking reads see the latest rows anyway.
+        isolation = "REPEATABLE READ" if binlog == "STATEMENT" else "READ COMMITTED"
+        self.execute(f"SET SESSION TRANSACTION ISOLATION LEVEL {isolation}")
+
+    @cached_property
+    def sees_processes(self) -> bool:
+        return catalog.may_see_processes(self)
+
+    def close(self) -> None:
+        with suppress(pymysql.Error, OSError):
+            self._connection.close()
+
+    def translated(self) -> AbstractContextManager[None]:
+        return errors.translated()
+
+    def _cursor(self, sql: str | bytes, streaming: bool = False) -> Any:
+        cursor: Any = self._connection.cursor(SSCursor) if streaming else self._connection.cursor()
+        with self._turn, self.translated():
+            cursor.execute(sql.encode(errors="surrogateescape") if isinstance(sql, str) else sql)
+        return cursor
+
+    def _send(self, sql: str) -> tuple[list[tuple[Any, ...]], int]:
+        cursor = self._cursor(sql)
+        return [_as_text(row) for row in cursor.fetchall()], cursor.rowcount
+
+    def named_rows(self, sql: str) -> list[dict[str, Any]]:
+        cursor = self._cursor(sql)
+        names = [field[0] for field in cursor.description]
+        return [dict(zip(names, _as_text(row), strict=True)) for row in cursor.fetchall()]
+
+    def find(self, name: str) -> tuple[str, str] | None:
+        return catalog.find(self, name)
+
+    def usual_schema(self) -> str:
+        return str(self.value("SELECT DATABASE()"))
+
+    def describe(self, place: tuple[str, str]) -> Table:
+        return catalog.describe(self, place)
+
+    def admit(self, table: Table, purging: bool, locking: bool) -> None:
+        catalog.admit(self, table, purging)
+
+    def indexes(self, place: tuple[str, str]) -> tuple[Index, ...]:
+        return catalog.indexes(self, place)
+
+    def signature(self, place: tuple[str, str]) -> str:
+        return catalog.signature(self, place)
+
+    def explain(self, sql: str) -> str:
+        step = self.named_rows(f"EXPLAIN {sql}")[0]
+        return ", ".join(f"{name}: {step[name]}" for name in ("type", "key", "rows", "Extra") if step.get(name))
+
+    def index_statement(self, place: tuple[str, str], name: str, columns: Sequence[str]) -> str:
+        return f"CREATE INDEX {self.quote(name)} ON {self.quote(*place)} ({self.quote_all(columns)}) LOCK = NONE;"
+
+    def try_lock(self, table: Table) -> bool:
+        self.execute(f"SET SESSION wait_timeout = {SILENCE_SECONDS}")
+        name = hashlib.sha256(self.quote(*table.place).encode()).hexdigest()[:40]
+        return bool(self.value(f"SELECT GET_LOCK('ebbtide:{name}', 0)") == "1")
+
+    def by_key(self, table: Table, alias: str | None = None) -> str:
+        """Left to itself, the optimizer scans the table, and locks it, once a list of keys is long enough."""
+        index = next(index for index in table.indexes if index.unique and index.columns == table.key)
+        return f"{super().by_key(table, alias)} FORCE INDEX ({self.quote(index.name)})"
+
+    def by_index(self, table: Table, index: Index | None) -> str:
+        return super().by_index(table, index) + (f" FORCE INDEX ({self.quote(index.name)})" if index else "")
+
+    def key_limit(self, table: Table) -> int:
+        key = table.pick(table.key)
+        if len(key) > 1:
+            return 4000 // len(key)
+        return 50_000 if key[0].is_integer else 1000 if _may_be_long(key[0]) else 10_000
+
+    def scan(self, select: Select) -> Generator[pa.Table, None, None]:
+        if not select.few:
+            rows, *groups = self._cursor(packing.packed_query(select)).fetchone()
+            if not int(rows):
+                return
+            if (table := packing.unpack(select, int(rows), groups)) is not None:
+                yield table
+                return
+            del groups
+        with self._turn, self.translated(), self._cursor(packing.plain_query(select), streaming=True) as cursor:
+            batch, size = [], 0
+            for row in cursor:
+                batch.append(row)
+                size += sum(map(len, filter(None, row))) + 50 * len(row)
+                if size > _BATCH_BYTES:
+                    yield packing.from_rows(select, batch)
+                    batch, size = [], 0
+            if batch:
+                yield packing.from_rows(select, batch)
+
+    def literal(self, text: str) -> str:
+        return "'" + (text.replace("\\", "\\\\") if self._backslashes_escape else text).replace("'", "''") + "'"
+
+    def literals(self, column: Column, rows: pa.Table) -> pa.Array:
+        return values.literals(column, rows, self._backslashes_escape)
+
+    def among(self, picks: Sequence[Pick], rows: pa.Table) -> str:
+        if len(picks) == 1:
+            return f"{picks[0].sql} IN ({listed(self.literals(picks[0].column, rows))})"
+        # A list of tuples would make MariaDB scan the table.
+        terms = [concatenate(f"{pick.sql}=".encode(), self.literals(pick.column, rows)) for pick in picks]
+        return f"({listed(concatenate(*terms, separator=b' AND '), b' OR ')})"
+
+    def lock_unchanged(self, select: Select, exported: pa.Table) -> bool:
+        fingerprint = packing.fingerprint(select.content)
+        rows, packed = self._cursor(f"SELECT COUNT(*), GROUP_CONCAT({fingerprint}) {select.tail} FOR UPDATE").fetchone()
+        found = pc.split_pattern(pa.array([packed], pa.string()), ",").values.cast(pa.int64())
+        return int(rows) == len(exported) and same_fingerprints(found, exported)
+
+    def delete(self, table: Table, condition: str) -> int:
+        return self.execute(f"DELETE {self.quote(*table.place)} FROM {self.by_key(table)} WHERE {condition}")
+
+    def insert(self, table: Table, columns: Sequence[Column], rows: pa.Table) -> bool:
+        head = f"INSERT INTO {self.quote(*table.place)} ({self.quote_all([c.name for c in columns])}) VALUES (".encode()
+        tuples = concatenate(*(self.literals(column, rows) for column in columns), separator=b",")
+        sizes = pc.binary_length(tuples).cast(pa.int64())
+        if (largest := pc.max(sizes).as_py() + len(head) + 2 * _INSERT_BYTES) > self.packet_limit:
+            raise SourceError(
+                f"A row is too large for the server; raise max_allowed_packet to {largest} and try again."
+            )
+        statements = pc.divide(pc.cumulative_sum(sizes), _INSERT_BYTES)
+        start, clean = 0, True
+        for end in pc.run_end_encode(statements).run_ends.to_pylist():
+            clean &= not self._cursor(head + joined(tuples[start:end], b"),(") + b")").warning_count
+            start = end
+        return clean
+
+    def create_table(self, place: tuple[str, str], like: Definition, comment: str) -> None:
+        key = like.pick(like.key)
+        columns = ", ".join(
+            f"{self.quote(c.name)} {c.sql_type} {'NOT NULL' if c in key else 'NULL'}" for c in like.columns
+        )
+        prefix = 700 // max(1, sum(map(_may_be_long, key)))
+        parts = ", ".join(
+            self.quote(c.name) + (f"({_declared_length(c, prefix)})" if _may_be_long(c) else "") for c in key
+        )
+        self.execute(
+            f"CREATE TABLE {self.quote(*place)} ({columns}, PRIMARY KEY ({parts})) "
+            f"ENGINE = InnoDB COMMENT {self.literal(comment)}"
+        )
+
+
+def _as_text(row: Sequence[bytes | None]) -> tuple[str | None, ...]:
+    return tuple(None if value is None else value.decode(errors="replace") for value in row)
+
+
+def _declared_length(column: Column, at_most: int) -> int:
+    length = re.match(r"\w*(?:char|binary)\((\d+)\)", column.sql_type)
+    return min(int(length[1]) if length else 255 if column.sql_type.startswith("tiny") else at_most, at_most)
+
+
+def _may_be_long(column: Column) -> bool:
+    return values.is_large(column) or (
+        bool(re.match(r"var(char|binary)", column.sql_type)) and _declared_length(column, 999) > 100
+    )

@@ -1,0 +1,3 @@
+from ebbtide.sources.postgresql.session import Connection
+
+__all__ = ["Connection"]

@@ -1,0 +1,48 @@
+"""Turns psycopg's and ADBC's errors into Ebbtide's."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psycopg
+
+from ebbtide.errors import (
+    ContentionError,
+    MissingParentError,
+    RejectedRowError,
+    SourceError,
+    StatementTimeoutError,
+    TransientError,
+)
+
+# Classes of SQLSTATE whose messages speak of objects and resources, never of a row's values.
+_QUOTABLE = ("08", "0A", "25", "28", "3D", "3F", "40", "42", "53", "54", "55", "57", "58")
+
+
+def translate(state: str | None, message: str, constraint: str | None = None) -> SourceError:
+    message = message.strip().splitlines()[0].rstrip(".") if message.strip() else "no reason given"
+    if state and not state.startswith(_QUOTABLE):
+        try:
+            message = f"{psycopg.errors.lookup(state).__name__}, SQLSTATE {state}"
+        except KeyError:
+            message = f"SQLSTATE {state}"
+    if state in ("40001", "40P01", "55P03"):
+        return ContentionError(f"PostgreSQL gave up on a lock ({message}); run again when the table is less busy.")
+    if state == "57014":
+        return StatementTimeoutError(f"PostgreSQL cancelled a statement ({message}); raise statement_timeout.")
+    if not state or state.startswith(("08", "57P", "25P03", "53300")):
+        if "authentication" in message or "does not exist" in message or "no password" in message:
+            return SourceError(f"PostgreSQL refused the connection ({message}); check the source's URL.")
+        return TransientError(f"The connection to PostgreSQL failed ({message}); check the server and run again.")
+    if state.startswith(("22", "23")):
+        kind = MissingParentError if state == "23503" else RejectedRowError
+        return kind(f"PostgreSQL rejected a value ({message}{f', constraint {constraint}' if constraint else ''}).")
+    return SourceError(f"PostgreSQL reported: {message}.")
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        diagnosis = error.diag
+        raise translate(error.sqlstate, diagnosis.message_primary or str(error), diagnosis.constraint_name) from None

@@ -1,0 +1,257 @@
+"""A connection to PostgreSQL."""
+
+import sys
+import zlib
+from array import array
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+import psycopg
+import pyarrow as pa
+import pyarrow.compute as pc
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from ebbtide.errors import PolicyError, RefusedError
+from ebbtide.policy import Address, SourceSettings
+from ebbtide.sources.arrays import concatenate
+from ebbtide.sources.base import (
+    FINGERPRINT,
+    LOCK_TIMEOUT_SECONDS,
+    SILENCE_SECONDS,
+    Pick,
+    Select,
+    Session,
+    listed,
+    same_fingerprints,
+)
+from ebbtide.sources.postgresql import catalog, errors, values
+from ebbtide.sources.tables import Column, Definition, Index, Table
+
+if TYPE_CHECKING:
+    from ebbtide.sources.postgresql.reader import Reader
+
+_LOCK_CLASS = zlib.crc32(b"ebbtide") >> 1
+
+# Everything that decides how a value is spelled, so that text written today reads the same in any later year.
+_SETTINGS = {
+    "client_encoding": "UTF8",
+    "TimeZone": "UTC",
+    "DateStyle": "ISO, YMD",
+    "IntervalStyle": "postgres",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+    "lc_monetary": "C",
+    "xmloption": "content",
+    "array_nulls": "on",
+    "standard_conforming_strings": "on",
+    "row_security": "off",
+    "jit": "off",
+    "max_parallel_workers_per_gather": "0",
+    "default_transaction_isolation": "read committed",
+    "lock_timeout": f"{LOCK_TIMEOUT_SECONDS}s",
+    "idle_in_transaction_session_timeout": f"{SILENCE_SECONDS}s",
+}
+
+
+class Connection(Session):
+    dialect = "postgresql"
+    locks_pin_definition = False
+
+    def __init__(self, address: Address, settings: SourceSettings, writable: bool) -> None:
+        super().__init__(address, settings, writable)
+        self._reader: Reader | None = None
+        try:
+            self._options = {"application_name": "ebbtide", "connect_timeout": "10"} | conninfo_to_dict(address.url)
+        except psycopg.Error:
+            raise PolicyError("The source's URL is not one that PostgreSQL accepts; check its options.") from None
+        with self.translated():
+            self._connection = psycopg.connect(make_conninfo("", **self._options), autocommit=True, prepare_threshold=2)
+        try:
+            self._refuse_pooler()
+            self.execute(self._setup(writable))
+        except BaseException:
+            self.close()
+            raise
+
+    def _refuse_pooler(self) -> None:
+        # A pooler makes up the process id that it announces.
+        if self.settings.pooler is None and self.value("SELECT pg_backend_pid()") != self._connection.info.backend_pid:
+            raise RefusedError(
+                "The source is behind a pooler such as PgBouncer, where transaction mode would lose Ebbtide's lock "
+                "and settings; connect directly, or set `pooler: session` on the source if it is in session mode."
+            )
+
+    def _setup(self, writable: bool) -> str:
+        settings = dict(_SETTINGS)
+        if not writable:
+            settings["default_transaction_read_only"] = "on"
+        return "SELECT " + ", ".join(f"set_config('{name}', '{value}', false)" for name, value in settings.items())
+
+    def close(self) -> None:
+        self._close_reader()
+        self._connection.close()
+
+    def _close_reader(self) -> None:
+        if self._reader:
+            self._reader.close()
+            self._reader = None
+
+    def _open_reader(self) -> "Reader":
+        from ebbtide.sources.postgresql.reader import Reader
+
+        # The two drivers have their own libpq, with their own defaults; this names the server that answered.
+        info = self._connection.info
+        same_server = {"host": info.host, "hostaddr": info.hostaddr, "port": info.port, "user": info.user}
+        options: dict[str, Any] = self._options | same_server | {"dbname": info.dbname}
+        return Reader(make_conninfo("", **options), self._setup(writable=False))
+
+    def translated(self) -> AbstractContextManager[None]:
+        return errors.translated()
+
+    def _send(self, sql: str) -> tuple[list[tuple[Any, ...]], int]:
+        # Binary results need the extended protocol, which also takes only one statement at a time.
+        cursor = self._connection.execute(sql.encode(), binary=True, prepare=None if len(sql) < 4096 else False)
+        return cursor.fetchall() if cursor.description else [], cursor.rowcount
+
+    def find(self, name: str) -> tuple[str, str] | None:
+        return catalog.find(self, name)
+
+    def usual_schema(self) -> str:
+        return str(self.value("SELECT current_schema()::text"))
+
+    def describe(self, place: tuple[str, str]) -> Table:
+        return catalog.describe(self, place)
+
+    def admit(self, table: Table, purging: bool, locking: bool) -> None:
+        catalog.admit(self, table, purging, locking)
+
+    def indexes(self, place: tuple[str, str]) -> tuple[Index, ...]:
+        return catalog.indexes(self, place)
+
+    def signature(self, place: tuple[str, str]) -> str:
+        return catalog.signature(self, place)
+
+    def explain(self, sql: str) -> str:
+        lines = [row[0] for row in self.rows(f"EXPLAIN (COSTS OFF) {sql}")]
+        steps = [line.strip().removeprefix("->").strip() for line in lines if line is lines[0] or "->" in line]
+        return " > ".join(steps[:4])
+
+    def index_statement(self, place: tuple[str, str], name: str, columns: Sequence[str]) -> str:
+        partitioned = self.value(f"SELECT relkind = 'p' FROM pg_class WHERE oid = {catalog.oid_of(self, place)}")
+        how = "" if partitioned else "CONCURRENTLY "
+        return f"CREATE INDEX {how}{self.quote(name)} ON {self.quote(*place)} ({self.quote_all(columns)});"
+
+    def try_lock(self, table: Table) -> bool:
+        if self._connection.info.server_version >= 140000:
+            self.execute(f"SET idle_session_timeout = '{SILENCE_SECONDS}s'")
+        # Partitions share their root's lock, since a stream on either reaches the same rows.
+        oid = catalog.oid_of(self, table.place)
+        root = f"coalesce(pg_partition_root({oid}), {oid})::oid::int"
+        return bool(self.value(f"SELECT pg_try_advisory_lock({_LOCK_CLASS}, {root})"))
+
+    def _fingerprint(self, table: Table) -> str:
+        """Any write to a row gives it a new place and a new xmin."""
+        name = self.quote(*table.place)
+        return f"hashtidextended({name}.ctid, {name}.xmin::text::int8 + ({name}.tableoid::int8 << 32))"
+
+    def scan(self, select: Select) -> Generator[pa.Table, None, None]:
+        fields = [field for pick in select.picks for field in values.project(pick)]
+        if select.fingerprint:
+            fields.append((FINGERPRINT, self._fingerprint(select.table), pa.int64()))
+        sql = f"SELECT {', '.join(field[1] for field in fields)} {select.tail}"
+
+        def assemble(arrays: Sequence[pa.Array]) -> pa.Table:
+            return select.assemble({field[0]: array for field, array in zip(fields, arrays, strict=True)})
+
+        if select.few or self.in_transaction:
+            if rows := self.rows(sql):
+                yield assemble([pa.array(column, f[2]) for f, column in zip(fields, zip(*rows), strict=True)])  # noqa: B905
+            return
+        self._reader = self._reader or self._open_reader()
+        try:
+            for batch in self._reader.batches(sql):
+                yield assemble(batch.columns)
+        except BaseException:
+            self._close_reader()
+            raise
+
+    def literal(self, text: str) -> str:
+        return "'" + text.replace("'", "''") + "'"
+
+    def literals(self, column: Column, rows: pa.Table) -> pa.Array:
+        quoted = concatenate(b"'", pc.replace_substring(values.as_text(column, rows), "'", "''"), b"'")
+        return pc.fill_null(quoted, b"NULL")
+
+    def _array(self, column: Column, rows: pa.Table) -> str:
+        text = values.as_text(column, rows)
+        if not column.is_integer:
+            text = concatenate(b'"', pc.replace_substring(pc.replace_substring(text, "\\", "\\\\"), '"', '\\"'), b'"')
+        return self.literal("{" + listed(text.drop_null()) + "}")
+
+    def among(self, picks: Sequence[Pick], rows: pa.Table) -> str:
+        if len(picks) == 1 and not picks[0].column.sql_type.endswith("]"):
+            return f"{picks[0].sql} = ANY ({self._array(picks[0].column, rows)}::{picks[0].column.sql_type}[])"
+        arrays = ", ".join(f"{self._array(pick.column, rows)}::text[]" for pick in picks)
+        names = ", ".join(f"k{n}" for n in range(len(picks)))
+        casts = ", ".join(f"k{n}::{pick.column.sql_type}" for n, pick in enumerate(picks))
+        return f"({', '.join(p.sql for p in picks)}) IN (SELECT {casts} FROM unnest({arrays}) AS wanted({names}))"
+
+    def _in_list(self, sql: str, sorted_integers: pa.Array) -> str:
+        return f"{sql} = ANY ('{{{listed(sorted_integers.cast(pa.string()))}}}')"
+
+    def _fingerprints(self, statement: str) -> pa.Array:
+        found = array("q")
+        found.frombytes(
+            self.value(f"WITH found(f) AS ({statement}) SELECT string_agg(int8send(f), '') FROM found") or b""
+        )
+        if sys.byteorder == "little":
+            found.byteswap()
+        return pa.Array.from_buffers(pa.int64(), len(found), [None, pa.py_buffer(found)])
+
+    def lock_unchanged(self, select: Select, exported: pa.Table) -> bool:
+        table = select.table
+        statement = f"SELECT {self._fingerprint(table)} {select.tail} FOR UPDATE OF {self.quote(table.name)}"
+        return same_fingerprints(self._fingerprints(statement), exported)
+
+    def delete_unchanged(self, table: Table, condition: str, exported: pa.Table) -> bool:
+        statement = f"DELETE FROM {self.quote(*table.place)} WHERE {condition} RETURNING {self._fingerprint(table)}"
+        return same_fingerprints(self._fingerprints(statement), exported)
+
+    def insert(self, table: Table, columns: Sequence[Column], rows: pa.Table) -> bool:
+        from pyarrow import csv
+
+        names = [column.name for column in columns]
+        target = f"COPY {self.quote(*table.place)} ({self.quote_all(names)}) FROM STDIN (FORMAT csv)"
+        with self._turn, self.translated(), self._connection.cursor().copy(target.encode()) as copy:
+            # In slices, so that the server reads one while the next is spelled out.
+            step = max(1, len(rows) * (1 << 20) // max(rows.nbytes, 1))
+            for start in range(0, len(rows), step):
+                part, sink = rows.slice(start, step), pa.BufferOutputStream()
+                text = pa.table([values.as_text(column, part) for column in columns], names=names)
+                csv.write_csv(text, sink, csv.WriteOptions(include_header=False, batch_size=step))
+                copy.write(memoryview(sink.getvalue()))
+        return True
+
+    def advance_sequences(self, table: Table) -> None:
+        name = self.quote(*table.place)
+        for column in table.columns:
+            arguments = f"{self.literal(name)}, {self.literal(column.name)}"
+            if column.is_integer and (sequence := self.value(f"SELECT pg_get_serial_sequence({arguments})")):
+                self._advance(self.literal(sequence), f"(SELECT max({self.quote(column.name)}) FROM {name})")
+
+    def _advance(self, sequence: str, highest: str) -> None:
+        self.rows(
+            f"SELECT setval({sequence}, highest) FROM pg_sequence, (SELECT {highest} AS highest) AS ids "
+            f"WHERE seqrelid = {sequence}::regclass AND seqincrement > 0 AND highest <= seqmax "
+            f"AND highest > coalesce(pg_sequence_last_value(seqrelid), seqstart - 1)"
+        )
+
+    def create_table(self, place: tuple[str, str], like: Definition, comment: str) -> None:
+        if len(place[1].encode()) > 63:
+            raise PolicyError("PostgreSQL allows at most 63 bytes in a table's name; choose a shorter one.")
+        columns = ", ".join(f"{self.quote(column.name)} {column.sql_type}" for column in like.columns)
+        with self.transaction():
+            self.execute(f"CREATE TABLE {self.quote(*place)} ({columns}, PRIMARY KEY ({self.quote_all(like.key)}))")
+            self.execute(f"COMMENT ON TABLE {self.quote(*place)} IS {self.literal(comment)}")
+            self.commit()

@@ -1,0 +1,3 @@
+from ebbtide.sources.sqlite.session import Connection
+
+__all__ = ["Connection"]
