@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ebbtide.sources.arrays import cast_or_null, flat, identical
+from ebbtide.sources.arrays import as_digits, cast_or_null, flat, identical
 from ebbtide.sources.tables import RESERVED, Column, Definition, schema_of
 
 _EXACT_NUMBERS = ("numeric", "wide_numeric", "wide_decimal")
@@ -64,8 +64,10 @@ def _convert(rows: pa.Table, old: Column, new: Column) -> tuple[dict[str, pa.Arr
     """The column's fields under the new definition, and whether every value is still what it was."""
     values = flat(rows[old.name])
     exact = flat(rows[old.exact_name]) if old.exact else pa.nulls(len(rows), pa.string())
+    if (old.sql_type, old.kind) == (new.sql_type, new.kind):
+        return {new.name: values, new.exact_name: exact}, True
     if old.kind.startswith(("decimal", "int", "uint")) and new.codec in _EXACT_NUMBERS[1:]:
-        exact = pc.coalesce(exact, values.cast(pa.string()))
+        exact = pc.coalesce(exact, as_digits(values))
         if new.codec == "wide_decimal":
             exact = _with_scale(exact, int(new.sql_type.partition(",")[2].partition(")")[0]))
         return {new.name: _cast(values, new.type), new.exact_name: exact}, True
@@ -95,4 +97,4 @@ def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def _with_scale(texts: pa.Array, scale: int) -> pa.Array:
     """MySQL prints every declared decimal place."""
-    return pc.coalesce(cast_or_null(texts, pa.decimal256(76, scale)).cast(pa.string()), texts)
+    return pc.coalesce(as_digits(cast_or_null(texts, pa.decimal256(76, scale))), texts)

@@ -1,6 +1,7 @@
-"""Whole-column operations that Arrow lacks. Nothing here does Python work for each value."""
+"""Whole-column operations that Arrow lacks. Nothing here does Python work for an ordinary value."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from functools import reduce
 
 import pyarrow as pa
@@ -94,6 +95,17 @@ def _cast_halves(values: pa.Array, kind: pa.DataType) -> pa.Array:
             return pa.nulls(1, kind)
         middle = len(values) // 2
         return pa.concat_arrays([_cast_halves(values[:middle], kind), _cast_halves(values[middle:], kind)])
+
+
+def as_digits(numbers: pa.Array) -> pa.Array:
+    """Integers or decimals as text, as a database prints them: Arrow gives tiny decimals an exponent."""
+    text = flat(numbers).cast(pa.string())
+    tiny = pc.fill_null(pc.match_substring(text, "E"), False)
+    if not tiny.true_count:
+        return text
+    coded = text.filter(tiny).dictionary_encode()
+    spelled = pa.array([f"{Decimal(value):f}" for value in coded.dictionary.to_pylist()], pa.string())
+    return pc.replace_with_mask(text, tiny, spelled.take(coded.indices))
 
 
 def in_order(rows: pa.Table, fields: Sequence[str]) -> pa.Table:

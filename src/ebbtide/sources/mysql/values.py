@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ebbtide.errors import RefusedError
-from ebbtide.sources.arrays import cast_or_null, concatenate, flat, from_hex, only_where, to_hex
+from ebbtide.sources.arrays import as_digits, cast_or_null, concatenate, flat, from_hex, only_where, to_hex
 from ebbtide.sources.base import Pick
 from ebbtide.sources.tables import Column
 
@@ -143,10 +143,10 @@ def literals(column: Column, rows: pa.Table, backslashes_escape: bool) -> pa.Arr
         text = values.cast(pa.float64()).cast(pa.string())
         text = pc.if_else(pc.match_substring(text, "e"), text.cast(pa.binary()), concatenate(text, b"e0"))
         spelled = pc.if_else(pc.equal(text, b"-0e0"), b"-1e-60" if column.kind == "float32" else b"-0e0", text)
+    elif column.kind.startswith("decimal"):
+        spelled = as_digits(values).cast(pa.binary())
     elif column.is_integer:
         spelled = values.cast(pa.string()).cast(pa.binary())
-    elif column.kind.startswith("decimal"):
-        spelled = _plain_decimals(values)
     else:
         spelled = quoted(
             (values.cast(pa.timestamp("us")) if column.kind == "timestamptz" else values).cast(pa.string())
@@ -158,10 +158,3 @@ def literals(column: Column, rows: pa.Table, backslashes_escape: bool) -> pa.Arr
             exact = concatenate(b"x'", exact, b"'")
         spelled = pc.coalesce(exact.cast(pa.binary()), spelled)
     return pc.fill_null(spelled, b"NULL")
-
-
-def _plain_decimals(values: pa.Array) -> pa.Array:
-    """Arrow prints tiny decimals with an exponent, which the server would read as a float."""
-    text = values.cast(pa.string())
-    kind = f" AS DECIMAL({values.type.precision},{values.type.scale}))".encode()
-    return pc.if_else(pc.match_substring(text, "E"), concatenate(b"CAST('", text, b"'" + kind), text.cast(pa.binary()))

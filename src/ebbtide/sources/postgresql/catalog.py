@@ -48,7 +48,7 @@ FROM base JOIN pg_type t ON t.oid = type AND typtype <> 'd'
 JOIN pg_attribute a ON attrelid = {oid} AND a.attnum = base.attnum ORDER BY a.attnum
 """
 
-_NAMES = """ARRAY(SELECT attname::text FROM unnest({numbers}) WITH ORDINALITY AS k(number, place)
+_NAMES = """ARRAY(SELECT attname::text FROM unnest({numbers}) WITH ORDINALITY AS parts(number, place)
   LEFT JOIN pg_attribute ON attrelid = {table} AND attnum = number ORDER BY place)"""
 
 _INDEXES = f"""
