@@ -27,6 +27,8 @@ class Part(_Record):
     sha256: str = ""
     table: Definition
     links: tuple[str, ...] = ()
+    # Where the rows are, for a form that keeps them outside the store.
+    location: dict[str, str] | None = None
 
     @property
     def arrow_schema(self) -> pa.Schema:
