@@ -1,8 +1,10 @@
 """The contract in `stores/base.py`, for every kind of store."""
 
 import array
+import io
 import random
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -70,6 +72,37 @@ def test_reading_what_is_no_object_is_missing(store, key):
         store.read(key)
 
 
+def test_an_opened_object_seeks_and_fetches_only_what_is_read(store):
+    data, ranges = random.Random(1).randbytes(1000), []
+    put(store, KEY, data)
+    if isinstance(store, S3Store):
+        store._client.meta.events.register(
+            "before-send.s3", lambda request, **_: ranges.append(request.headers["Range"])
+        )
+    with store.open(KEY, 1000) as file:
+        assert (file.seek(-8, io.SEEK_END), file.read(100), file.read(1), file.tell()) == (992, data[-8:], b"", 1000)
+        assert (file.seek(10), file.read(5), file.read(0)) == (10, data[10:15], b"")
+        buffer = bytearray(3)
+        assert (file.seek(5, io.SEEK_CUR), file.readinto(buffer), buffer) == (20, 3, data[20:23])
+        assert file.read() == data[23:]
+    if isinstance(store, S3Store):
+        assert ranges == [b"bytes=992-999", b"bytes=10-14", b"bytes=20-22", b"bytes=23-999"]
+        assert store.local_path(KEY) is None
+    else:
+        assert Path(store.local_path(KEY)).read_bytes() == data
+
+
+@pytest.mark.parametrize(("key", "size"), [(KEY, 3), (KEY, 5), (KEY, 500), ("other/key", 4)])
+def test_opening_a_missing_object_or_one_of_another_size_is_damage(store, key, size):
+    put(store, KEY)
+    with (
+        pytest.raises(DamageError, match="does not have" if key == KEY else "is missing"),
+        store.open(key, size) as file,
+    ):
+        file.seek(-2, io.SEEK_END)
+        file.read()
+
+
 def test_keys_are_sorted_at_any_depth_and_leave_out_similar_folders(store):
     inside = ["log/a-b", "log/a.b", "log/a/b/c", "log/a0", "log/b"]
     for key in ["log2/a", "logbook", *reversed(inside)]:
@@ -120,6 +153,7 @@ def test_a_key_that_could_leave_the_store_is_damage(store, key):
         lambda: store.commit(KEY, key),
         lambda: store.touch(key),
         lambda: store.read(key),
+        lambda: store.open(key, 4),
         lambda: store.delete(key),
     ]
     if key not in ("a/", ""):

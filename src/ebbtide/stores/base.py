@@ -1,6 +1,9 @@
 """The contract for a place that keeps bytes."""
 
 from abc import ABC, abstractmethod
+from typing import BinaryIO
+
+from ebbtide.errors import DamageError
 
 Bytes = bytes | memoryview
 
@@ -39,9 +42,26 @@ class Store(ABC):
         """The whole object, or `MissingObjectError`."""
 
     @abstractmethod
+    def open(self, key: str, size: int) -> BinaryIO:
+        """A seekable file, for one thread, that fetches only what is read. No hash is checked.
+
+        This call or a read raises `MissingObjectError`, or `DamageError` if the object does not have `size` bytes.
+        """
+
+    def local_path(self, key: str) -> str | None:
+        """Where this host's file system has the object, if it is that kind of store. The object need not exist."""
+        return None
+
+    @abstractmethod
     def keys(self, folder: str) -> list[str]:
         """Every key below `folder`, at any depth, sorted. A folder that is not there is empty."""
 
     @abstractmethod
     def delete(self, key: str) -> None:
         """Remove the object, if it is there."""
+
+
+def wrong_size(key: str, size: int) -> DamageError:
+    return DamageError(
+        f"{key} does not have the {size:,} bytes in its manifest; put it back from a backup of the store."
+    )

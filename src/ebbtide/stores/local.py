@@ -9,9 +9,10 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from ebbtide.errors import MissingObjectError, StoreError
-from ebbtide.stores.base import Bytes, Store
+from ebbtide.stores.base import Bytes, Store, wrong_size
 from ebbtide.stores.keys import check_key, folder_prefix
 
 # The group may read, so that a query engine can run under an account of its own.
@@ -96,14 +97,19 @@ class LocalStore(Store):
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, _FILE_MODE))
 
     def read(self, key: str) -> bytes:
-        path = self._path(key)
+        with self._explained("read", key), self._open(key) as file:
+            return file.read()
+
+    def open(self, key: str, size: int) -> BinaryIO:
         with self._explained("read", key):
-            try:
-                with open(path, "rb", buffering=0) as file:
-                    return file.readall()
-            except (*_NOT_THERE, IsADirectoryError):
-                advice = "restore it from a backup of the store" if os.path.isdir(self._root) else _NO_ROOT
-                raise MissingObjectError(f"{key} is missing from {self._root}: {advice}.") from None
+            file = self._open(key)
+            if os.fstat(file.fileno()).st_size != size:
+                file.close()
+                raise wrong_size(key, size)
+            return file
+
+    def local_path(self, key: str) -> str:
+        return self._path(key)
 
     def keys(self, folder: str) -> list[str]:
         found: list[str] = []
@@ -144,6 +150,13 @@ class LocalStore(Store):
 
     def _path(self, key: str) -> str:
         return f"{self._root}/{check_key(key)}"
+
+    def _open(self, key: str) -> BinaryIO:
+        try:
+            return open(self._path(key), "rb", buffering=0)
+        except (*_NOT_THERE, IsADirectoryError):
+            advice = "restore it from a backup of the store" if os.path.isdir(self._root) else _NO_ROOT
+            raise MissingObjectError(f"{key} is missing from {self._root}: {advice}.") from None
 
     def _folders(self, key: str) -> Iterator[str]:
         """The folders between the root and `key`, outermost first."""

@@ -4,7 +4,7 @@ import base64
 import hashlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 import boto3
 from botocore.config import Config
@@ -12,8 +12,9 @@ from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, Inc
 from urllib3.exceptions import HTTPError
 
 from ebbtide.errors import StoreError
-from ebbtide.stores.base import Bytes, Store
+from ebbtide.stores.base import Bytes, Store, wrong_size
 from ebbtide.stores.keys import check_key, folder_prefix
+from ebbtide.stores.ranges import RangedFile
 from ebbtide.stores.s3_errors import error_code, explain
 
 PART_SIZE = 16 * 1024 * 1024
@@ -66,7 +67,7 @@ class S3Store(Store):
             else:
                 self._client.put_object(**self._at(key), **self._settings(key), **_body(data))
         with self._explained("read back", key):
-            return self._get(key)
+            return self._get(key)[0]
 
     def commit(self, key: str, staging: str) -> None:
         check_key(key)
@@ -79,7 +80,25 @@ class S3Store(Store):
 
     def read(self, key: str) -> bytes:
         with self._explained("read", key):
-            return self._get(key)
+            return self._get(key)[0]
+
+    def open(self, key: str, size: int) -> BinaryIO:
+        def fetch(start: int, end: int) -> bytes:
+            with self._explained("read", key):
+                try:
+                    data, answered = self._get(key, Range=f"bytes={start}-{end - 1}")
+                except ClientError as error:
+                    if error_code(error) != "InvalidRange":
+                        raise
+                    raise wrong_size(key, size) from None
+            if answered is None and len(data) == size:
+                return data[start:end]  # HTTP lets a server ignore the range.
+            if answered != f"bytes {start}-{end - 1}/{size}":
+                raise wrong_size(key, size)
+            return data
+
+        check_key(key)
+        return cast(BinaryIO, RangedFile(fetch, size))
 
     def keys(self, folder: str) -> list[str]:
         with self._explained("list", folder or "the root"):
@@ -125,13 +144,15 @@ class S3Store(Store):
                 return None
             raise
 
-    def _get(self, key: str) -> bytes:
+    def _get(self, key: str, **options: str) -> tuple[bytes, str | None]:
+        """The bytes, and which range of the object the server says that they are."""
         attempts_left = ATTEMPTS
         while True:
+            answer = self._client.get_object(**self._at(key), **options)
             # botocore's own retries end when the headers have arrived.
-            with closing(self._client.get_object(**self._at(key))["Body"]) as body:
+            with closing(answer["Body"]) as body:
                 try:
-                    return bytes(body.read())
+                    return bytes(body.read()), answer.get("ContentRange")
                 except (HTTPClientError, IncompleteReadError, HTTPError):
                     attempts_left -= 1
                     if not attempts_left:
