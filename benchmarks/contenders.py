@@ -67,13 +67,13 @@ def delete_alone(rig: Rig, workload: Workload) -> Entry:
     return Entry(rig, workload, project, _script(rig, project, _deletes(workload.batches(10_000))), None)
 
 
-def careful_script(rig: Rig, workload: Workload) -> Entry:
+def careful_script(rig: Rig, workload: Workload, compressor: str = "gzip") -> Entry:
     """Day by day, in one session: JSON lines through gzip, a checksum, a sync, then DELETEs of 1,000."""
     project, lines = rig.reset(workload), []
     for day in range(workload.days):
         file = f"{workload.date(day)}.jsonl.gz"
         rows = f"FROM {TABLE} WHERE created_at >= '{workload.date(day)}' AND created_at < '{workload.date(day + 1)}'"
-        compress, seal = f"gzip -1 > {file}", f"sha256sum {file} >> SHA256SUMS && sync {file} SHA256SUMS ."
+        compress, seal = f"{compressor} > {file}", f"sha256sum {file} >> SHA256SUMS && sync {file} SHA256SUMS ."
         if rig.dialect == "postgresql":
             lines += [rf"COPY (SELECT row_to_json({TABLE}) {rows}) TO STDOUT \g | {compress}", rf"\! {seal}"]
         else:

@@ -43,11 +43,11 @@ def joined(values: pa.Array, separator: bytes) -> bytes:
     return bytes(pc.binary_join(whole, separator)[0].as_py())
 
 
-def split(packed: bytes) -> pa.Array:
-    """The values of a string that a server framed with SEPARATOR and NULL_MARK."""
+def split(packed: bytes, separator: bytes = SEPARATOR) -> pa.Array:
+    """The values of a string that a server packed."""
     offsets = pa.array([0, len(packed)], pa.int32()).buffers()[1]
     whole = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(packed)])
-    return pc.split_pattern(whole, SEPARATOR).values
+    return pc.split_pattern(whole, separator).values
 
 
 def with_nulls(values: pa.Array) -> pa.Array:

@@ -1,8 +1,9 @@
 """The contract for one connection to a source, and the SQL that all dialects share."""
 
+import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -19,6 +20,7 @@ FINGERPRINT = f"{RESERVED}fingerprint"
 LOCK_TIMEOUT_SECONDS = 3
 # The server ends a deleting connection that is silent this long, so a frozen process frees its locks.
 SILENCE_SECONDS = 60
+_BATCH_BYTES = 4 << 20
 _SHORTEST_RUN = 16
 _MOST_RUNS = 200
 
@@ -302,6 +304,19 @@ class Session(ABC):
     def delete_unchanged(self, table: Table, condition: str, exported: pa.Table) -> bool | None:
         """Prove and delete in one statement, or None if this database cannot. After False, roll back."""
         return None
+
+
+def in_batches(rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
+    """A driver's rows, a few megabytes at a time: the way for those that the server could not pack."""
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += sum(map(sys.getsizeof, row))
+        if size > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def listed(literals: pa.Array, separator: bytes = b",") -> str:

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from itertools import islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ebbtide.sources.arrays import SEPARATOR, split, with_nulls
+from ebbtide.sources.arrays import split, with_nulls
 from ebbtide.sources.base import FINGERPRINT, Pick, Select
 from ebbtide.sources.mysql import values
 
 PACKED_BYTES = 16 << 20
 # Rows with more than this in large values are never concatenated: past max_allowed_packet that gives NULL.
 _WIDE_ROW_BYTES = 256 << 10
-_END_OF_ROW = b"\xfd"
 
 
 def _fields(picks: Sequence[Pick], packed: bool) -> list[str]:
@@ -38,12 +38,13 @@ def fingerprint(picks: Sequence[Pick]) -> str:
 
 
 def packed_query(select: Select) -> str:
-    # A binary separator is not allowed everywhere, so each line carries its own ending.
-    content = _unless_wide(select.content, _line(select.content), "NULL")
-    groups = [f"GROUP_CONCAT({content}, x'fffd' SEPARATOR '')"]
-    if select.extras:
-        groups.append(f"GROUP_CONCAT({_line(select.extras)}, x'fffd' SEPARATOR '')")
-    return f"SELECT COUNT(*), {', '.join(groups)} {select.tail}"
+    # A binary SEPARATOR is not allowed everywhere, so each line carries its own ending.
+    lines = [
+        _unless_wide(select.content, _line(select.content), "NULL"),
+        *([_line(select.extras)] if select.extras else []),
+    ]
+    groups = ", ".join(f"GROUP_CONCAT({line}, x'ff' SEPARATOR '')" for line in lines)
+    return f"SELECT COUNT(*), {groups} {select.tail}"
 
 
 def unpack(select: Select, rows: int, groups: Sequence[bytes | None]) -> pa.Table | None:
@@ -51,19 +52,24 @@ def unpack(select: Select, rows: int, groups: Sequence[bytes | None]) -> pa.Tabl
     arrays: dict[str, pa.Array] = {}
     for picks, packed in zip((select.content, select.extras), groups, strict=False):
         width = len(_fields(picks, packed=True))
-        if not packed or not packed.endswith(SEPARATOR + _END_OF_ROW):
-            return None
-        lines = packed.split(SEPARATOR + _END_OF_ROW)[:-1] if select.fingerprint and picks is select.content else None
-        cells = split(packed.replace(_END_OF_ROW, b""))
-        if len(cells) != rows * width + 1:
+        cells = split(packed or b"")
+        if not packed or len(cells) != rows * width + 1:
             return None
         columns = [with_nulls(cells.take(pa.arange(place, rows * width, width))) for place in range(width)]
         arrays |= _decode(picks, columns, packed=True)
-        if lines is not None:
-            arrays[FINGERPRINT] = pa.Array.from_buffers(
-                pa.int64(), rows, [None, pa.py_buffer(array("q", map(zlib.crc32, lines)))]
-            )
+        if select.fingerprint and picks is select.content:
+            arrays[FINGERPRINT] = _line_checksums(packed, cells, width)
     return select.assemble(arrays)
+
+
+def _line_checksums(packed: bytes, cells: pa.Array, width: int) -> pa.Array:
+    """Taken here from the very bytes that are archived, which also spares the server from building them twice."""
+    offsets = pa.Array.from_buffers(pa.int32(), len(cells), [None, cells.buffers()[1]])
+    first_cells = pa.arange(0, len(cells), width)
+    starts = pc.add(offsets.take(first_cells).cast(pa.int64()), first_cells)
+    spans = map(slice, starts.to_pylist(), pc.subtract(starts[1:], 1).to_pylist())
+    checksums = array("q", map(zlib.crc32, map(packed.__getitem__, spans)))
+    return pa.Array.from_buffers(pa.int64(), len(checksums), [None, pa.py_buffer(checksums)])
 
 
 def plain_query(select: Select) -> str:

@@ -21,6 +21,7 @@ from ebbtide.sources.base import (
     Pick,
     Select,
     Session,
+    in_batches,
     listed,
     same_fingerprints,
 )
@@ -32,7 +33,6 @@ from ebbtide.sources.tables import Column, Definition, Index, Table
 _SYNTAX_MODES = ("ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH_NOT_PRECEDENCE", "IGNORE_SPACE")
 # Not strict, so that zero dates and invalid ENUM values go back as they were; `insert` reports any warning.
 _VALUE_MODES = ("NO_AUTO_VALUE_ON_ZERO", "ALLOW_INVALID_DATES", "NO_ENGINE_SUBSTITUTION")
-_BATCH_BYTES = 4 << 20
 _INSERT_BYTES = 512 << 10
 
 
@@ -160,15 +160,7 @@ class Connection(Session):
                 return
             del groups
         with self._turn, self.translated(), self._cursor(packing.plain_query(select), streaming=True) as cursor:
-            batch, size = [], 0
-            for row in cursor:
-                batch.append(row)
-                size += sum(map(len, filter(None, row))) + 50 * len(row)
-                if size > _BATCH_BYTES:
-                    yield packing.from_rows(select, batch)
-                    batch, size = [], 0
-            if batch:
-                yield packing.from_rows(select, batch)
+            yield from (packing.from_rows(select, batch) for batch in in_batches(cursor))
 
     def literal(self, text: str) -> str:
         return "'" + (text.replace("\\", "\\\\") if self._backslashes_escape else text).replace("'", "''") + "'"

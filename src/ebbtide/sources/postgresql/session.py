@@ -1,11 +1,9 @@
 """A connection to PostgreSQL."""
 
-import sys
 import zlib
-from array import array
 from collections.abc import Generator, Sequence
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager, closing
+from typing import Any
 
 import psycopg
 import pyarrow as pa
@@ -22,15 +20,16 @@ from ebbtide.sources.base import (
     Pick,
     Select,
     Session,
+    in_batches,
     listed,
     same_fingerprints,
 )
-from ebbtide.sources.postgresql import catalog, errors, values
+from ebbtide.sources.postgresql import catalog, errors, packing, values
+from ebbtide.sources.postgresql.packing import Field
 from ebbtide.sources.tables import Column, Definition, Index, Table
 
-if TYPE_CHECKING:
-    from ebbtide.sources.postgresql.reader import Reader
-
+_MOST_PACKED_FIELDS = 800
+_OLDEST_VERSION = 14
 _LOCK_CLASS = zlib.crc32(b"ebbtide") >> 1
 
 # Everything that decides how a value is spelled, so that text written today reads the same in any later year.
@@ -60,7 +59,6 @@ class Connection(Session):
 
     def __init__(self, address: Address, settings: SourceSettings, writable: bool) -> None:
         super().__init__(address, settings, writable)
-        self._reader: Reader | None = None
         try:
             self._options = {"application_name": "ebbtide", "connect_timeout": "10"} | conninfo_to_dict(address.url)
         except psycopg.Error:
@@ -68,6 +66,8 @@ class Connection(Session):
         with self.translated():
             self._connection = psycopg.connect(make_conninfo("", **self._options), autocommit=True, prepare_threshold=2)
         try:
+            if self._connection.info.server_version < _OLDEST_VERSION * 10_000:
+                raise RefusedError(f"Ebbtide needs PostgreSQL {_OLDEST_VERSION} or later; upgrade the server.")
             self._refuse_pooler()
             self.execute(self._setup(writable))
         except BaseException:
@@ -89,22 +89,7 @@ class Connection(Session):
         return "SELECT " + ", ".join(f"set_config('{name}', '{value}', false)" for name, value in settings.items())
 
     def close(self) -> None:
-        self._close_reader()
         self._connection.close()
-
-    def _close_reader(self) -> None:
-        if self._reader:
-            self._reader.close()
-            self._reader = None
-
-    def _open_reader(self) -> "Reader":
-        from ebbtide.sources.postgresql.reader import Reader
-
-        # The two drivers have their own libpq, with their own defaults; this names the server that answered.
-        info = self._connection.info
-        same_server = {"host": info.host, "hostaddr": info.hostaddr, "port": info.port, "user": info.user}
-        options: dict[str, Any] = self._options | same_server | {"dbname": info.dbname}
-        return Reader(make_conninfo("", **options), self._setup(writable=False))
 
     def translated(self) -> AbstractContextManager[None]:
         return errors.translated()
@@ -143,8 +128,7 @@ class Connection(Session):
         return f"CREATE INDEX {how}{self.quote(name)} ON {self.quote(*place)} ({self.quote_all(columns)});"
 
     def try_lock(self, table: Table) -> bool:
-        if self._connection.info.server_version >= 140000:
-            self.execute(f"SET idle_session_timeout = '{SILENCE_SECONDS}s'")
+        self.execute(f"SET idle_session_timeout = '{SILENCE_SECONDS}s'")
         # Partitions share their root's lock, since a stream on either reaches the same rows.
         oid = catalog.oid_of(self, table.place)
         root = f"coalesce(pg_partition_root({oid}), {oid})::oid::int"
@@ -156,25 +140,34 @@ class Connection(Session):
         return f"hashtidextended({name}.ctid, {name}.xmin::text::int8 + ({name}.tableoid::int8 << 32))"
 
     def scan(self, select: Select) -> Generator[pa.Table, None, None]:
-        fields = [field for pick in select.picks for field in values.project(pick)]
+        fields = [Field(*field, pick) for pick in select.picks for field in values.project(pick)]
         if select.fingerprint:
-            fields.append((FINGERPRINT, self._fingerprint(select.table), pa.int64()))
-        sql = f"SELECT {', '.join(field[1] for field in fields)} {select.tail}"
+            fields.append(Field(FINGERPRINT, self._fingerprint(select.table), pa.int64()))
 
         def assemble(arrays: Sequence[pa.Array]) -> pa.Table:
-            return select.assemble({field[0]: array for field, array in zip(fields, arrays, strict=True)})
+            return select.assemble({field.name: array for field, array in zip(fields, arrays, strict=True)})
 
-        if select.few or self.in_transaction:
-            if rows := self.rows(sql):
-                yield assemble([pa.array(column, f[2]) for f, column in zip(fields, zip(*rows), strict=True)])  # noqa: B905
-            return
-        self._reader = self._reader or self._open_reader()
-        try:
-            for batch in self._reader.batches(sql):
-                yield assemble(batch.columns)
-        except BaseException:
-            self._close_reader()
-            raise
+        if not select.few and len(fields) < _MOST_PACKED_FIELDS:
+            answer = self.rows(packing.packed_query(fields, select.tail))[0]
+            if not answer[0]:
+                return
+            if arrays := packing.unpack(fields, answer):
+                del answer
+                yield assemble(arrays)
+                return
+            del answer
+        sql = f"SELECT {', '.join(field.sql for field in fields)} {select.tail}"
+        with self._turn, self.translated(), closing(self._streamed(sql, select.few)) as streamed:
+            for rows in in_batches(streamed):
+                columns = zip(*rows, strict=True)
+                yield assemble([pa.array(column, field.type) for field, column in zip(fields, columns, strict=True)])
+
+    def _streamed(self, sql: str, few: bool) -> Generator[tuple[Any, ...], None, None]:
+        # Leaving a stream early cancels its statement, which would abort a transaction.
+        if few or self.in_transaction:
+            yield from self.rows(sql)
+        else:
+            yield from self._connection.cursor().stream(sql.encode(), binary=True)
 
     def literal(self, text: str) -> str:
         return "'" + text.replace("'", "''") + "'"
@@ -201,13 +194,8 @@ class Connection(Session):
         return f"{sql} = ANY ('{{{listed(sorted_integers.cast(pa.string()))}}}')"
 
     def _fingerprints(self, statement: str) -> pa.Array:
-        found = array("q")
-        found.frombytes(
-            self.value(f"WITH found(f) AS ({statement}) SELECT string_agg(int8send(f), '') FROM found") or b""
-        )
-        if sys.byteorder == "little":
-            found.byteswap()
-        return pa.Array.from_buffers(pa.int64(), len(found), [None, pa.py_buffer(found)])
+        packed = self.value(f"WITH found(f) AS ({statement}) SELECT {packing.packed_numbers('int8send(f)')} FROM found")
+        return packing.numbers(packed or b"")
 
     def lock_unchanged(self, select: Select, exported: pa.Table) -> bool:
         table = select.table

@@ -15,14 +15,13 @@ import pyarrow.compute as pc
 from ebbtide.errors import ContentionError, MissingParentError, RefusedError, RejectedRowError, SourceError
 from ebbtide.policy import Address, SourceSettings
 from ebbtide.sources.arrays import concatenate, locate, repeat
-from ebbtide.sources.base import FINGERPRINT, Pick, Select, Session, listed
+from ebbtide.sources.base import FINGERPRINT, Pick, Select, Session, in_batches, listed
 from ebbtide.sources.sqlite import catalog, values
 from ebbtide.sources.sqlite.locks import FileLock
 from ebbtide.sources.sqlite.packing import read_packed
 from ebbtide.sources.tables import Column, Definition, Index, Table
 
 _BUSY_SECONDS = 10
-_BATCH_BYTES = 4 << 20
 
 
 class Connection(Session):
@@ -138,20 +137,12 @@ class Connection(Session):
                     arrays |= values.from_python(pick.column, fields[2 * place], fields[2 * place + 1], self._encoding)
                 yield assemble(arrays)
 
-    def _stepped(self, select: Select) -> Iterator[list[tuple[Any, ...]]]:
+    def _stepped(self, select: Select) -> Iterator[list[Sequence[Any]]]:
         fields = (
             f"typeof({p.sql}), iif(typeof({p.sql}) = 'text', CAST({p.sql} AS BLOB), {p.sql})" for p in select.picks
         )
-        batch, size = [], 0
         with closing(self._connection.execute(f"SELECT {', '.join(fields)} {select.tail}")) as cursor:
-            for row in cursor:
-                batch.append(row)
-                size += sum(len(value) for value in row if type(value) is bytes) + 50 * len(row)
-                if size > _BATCH_BYTES:
-                    yield batch
-                    batch, size = [], 0
-        if batch:
-            yield batch
+            yield from in_batches(cursor)
 
     def literal(self, text: str) -> str:
         return "'" + text.replace("'", "''") + "'"
