@@ -35,6 +35,7 @@ class Lane:
         self.blocked: BlockedError | None = None
         self._spill_folder = spill_folder
         self._finish_only = finish_only
+        self._lister = connect()
         self._recorded = Boundary.recorded(job.archive.journal, job.stream.name)
         self._recorded_at = time.monotonic()
         self._reached = self._recorded.archived_before
@@ -55,10 +56,11 @@ class Lane:
             spill_folder=self._spill_folder,
             page_rows=max(100, listing.PAGE_ROWS // job.shrink),
             wait=job.gate.wait,
+            lister=self._lister,
         )
         reading = working and not self._finish_only and (job.stream.archive or self._purging)
-        exported = stack.enter_context(ahead(exporting.export(job, self._survey, reading)))
-        return stack.enter_context(ahead(exporting.publish(job, exported)))
+        exported = stack.enter_context(ahead(exporting.export(job, self._survey, reading), exporting.share))
+        return stack.enter_context(ahead(exporting.publish(job, exported), exporting.share))
 
     def hold(self, error: BlockedError | None = None) -> None:
         """Purge nothing further in this pass. Archiving goes on."""

@@ -38,6 +38,12 @@ class PeriodEnd:
 
 
 Work = Period | Export | PeriodEnd
+_WAITING_BYTES = 20 << 20
+
+
+def share(item: Work) -> float:
+    """How much of the room between two stages an item takes: two chunks fill it, or one large one."""
+    return max(0.4, item.batch.nbytes / _WAITING_BYTES) if isinstance(item, Export) else 0.04
 
 
 def export(job: Job, survey: Survey, exporting: bool) -> Generator[Work, None, None]:

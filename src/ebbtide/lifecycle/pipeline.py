@@ -1,46 +1,69 @@
-"""Runs a stage of work in a thread of its own, one item ahead of whoever consumes it."""
+"""Runs a stage of work in a thread of its own, a little ahead of whoever consumes it."""
 
-import queue
 import threading
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager, suppress
-from typing import Any, TypeVar
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
-_END = object()
 
 
-@contextmanager
-def ahead(items: Generator[T, None, None]) -> Iterator[Iterator[T]]:
-    """A failure arrives after the items that came before it. Leaving waits until the stage has stopped."""
-    handed: queue.Queue[Any] = queue.Queue(1)
-    leaving = threading.Event()
+class _Channel(Generic[T]):
+    def __init__(self, share: Callable[[T], float]) -> None:
+        self._share = share
+        self._waiting: deque[tuple[T, float]] = deque()
+        self._changed = threading.Condition()
+        self._ended = self._abandoned = False
+        self._failure: BaseException | None = None
 
-    def produce() -> None:
+    def fill(self, items: Generator[T, None, None]) -> None:
         try:
             with closing(items):
                 for item in items:
-                    handed.put(item)
-                    del item
-                    if leaving.is_set():
-                        break
-            handed.put(_END)
+                    with self._changed:
+                        self._waiting.append((item, self._share(item)))
+                        del item
+                        self._changed.notify_all()
+                        self._changed.wait_for(lambda: self._abandoned or sum(s for _, s in self._waiting) < 1)
+                        if self._abandoned:
+                            return
         except BaseException as error:
-            handed.put(error)
+            self._failure = error
+        finally:
+            with self._changed:
+                self._ended = True
+                self._changed.notify_all()
 
-    def consume() -> Iterator[T]:
-        while (item := handed.get()) is not _END:
-            if isinstance(item, BaseException):
-                raise item
-            yield item
+    def __iter__(self) -> Iterator[T]:
+        return self
 
-    thread = threading.Thread(target=produce, daemon=True)
+    def __next__(self) -> T:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._ended)
+            if not self._waiting:
+                raise self._failure or StopIteration
+            self._changed.notify_all()
+            return self._waiting.popleft()[0]
+
+    def abandon(self) -> None:
+        with self._changed:
+            self._abandoned = True
+            self._waiting.clear()
+            self._changed.notify_all()
+
+
+@contextmanager
+def ahead(items: Generator[T, None, None], share: Callable[[T], float] = lambda _: 0.5) -> Iterator[Iterator[T]]:
+    """The stage waits while the shares of the items that it has ready add up to one.
+
+    A failure arrives after the items that came before it. Leaving waits until the stage has stopped.
+    """
+    channel = _Channel(share)
+    thread = threading.Thread(target=channel.fill, args=(items,), daemon=True)
     thread.start()
     try:
-        yield consume()
+        yield channel
     finally:
-        leaving.set()
-        while thread.is_alive():
-            with suppress(queue.Empty):
-                handed.get_nowait()
-            thread.join(0.002)
+        channel.abandon()
+        thread.join()

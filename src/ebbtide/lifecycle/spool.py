@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,19 +14,25 @@ MEMORY_BYTES = 16 << 20
 
 
 class Spool:
+    """Two threads may share it, each with labels of its own."""
+
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
         self._file: IO[bytes] | None = None
         self._held: dict[object, list[pa.Table | tuple[int, int]]] = defaultdict(list)
         self._in_memory = 0
+        self._turn = threading.Lock()
 
     def close(self) -> None:
         if self._file:
             self._file.close()
 
     def add(self, label: object, rows: pa.Table) -> None:
-        if not len(rows):
-            return
+        if len(rows):
+            with self._turn:
+                self._add(label, rows)
+
+    def _add(self, label: object, rows: pa.Table) -> None:
         if self._in_memory + rows.nbytes <= MEMORY_BYTES:
             self._in_memory += rows.nbytes
             self._held[label].append(rows)
@@ -45,7 +52,8 @@ class Spool:
                 assert self._file
                 pending.append(pa.ipc.open_stream(os.pread(self._file.fileno(), item[1], item[0])).read_all())
             else:
-                self._in_memory -= item.nbytes
+                with self._turn:
+                    self._in_memory -= item.nbytes
                 pending.append(item)
             while sum(map(len, pending)) >= page_rows:
                 rows = pa.concat_tables(pending)

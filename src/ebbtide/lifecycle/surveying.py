@@ -19,6 +19,7 @@ from ebbtide.archive import Archive
 from ebbtide.guards.pins import pinned_chunks
 from ebbtide.ledger import Chunk, State
 from ebbtide.lifecycle import comparing
+from ebbtide.lifecycle.pipeline import ahead
 from ebbtide.lifecycle.results import during
 from ebbtide.lifecycle.spool import MEMORY_BYTES, Spool
 from ebbtide.policy import Calendar, Stream
@@ -63,6 +64,8 @@ class Survey:
     spill_folder: Path | None = None
     page_rows: int = listing.PAGE_ROWS
     wait: Callable[[], None] = lambda: None
+    # With a connection of its own, the listing runs ahead in a thread.
+    lister: Session | None = None
     unreadable: int = 0
 
     def periods(self) -> Generator[Period, None, None]:
@@ -77,8 +80,8 @@ class Survey:
             if chunk.state is not State.PURGED and chunk.period < self.cutoff and chunk.id not in self._pinned:
                 self._period(chunk.period).revisit.append(chunk)
         self._spool = Spool(self.spill_folder)
-        with closing(self._spool):
-            for period in self._listed():
+        with closing(self._spool), ahead(self._listed()) if self.lister else closing(self._listed()) as listed:
+            for period in listed:
                 with during("compare", self.stream.name, period.day):
                     self._sift(period)
                 yield period
@@ -91,10 +94,12 @@ class Survey:
     def _period(self, day: date) -> Period:
         return self._open.get(day) or self._open.setdefault(day, Period(day))
 
-    def _listed(self) -> Iterator[Period]:
+    def _listed(self) -> Generator[Period, None, None]:
         """Each period as soon as all of its rows have been listed."""
         pending: list[pa.Table] = []
-        pages = listing.pages(self.session, self.family, self.calendar.start(self.horizon), self.page_rows)
+        pages = listing.pages(
+            self.lister or self.session, self.family, self.calendar.start(self.horizon), self.page_rows
+        )
         while True:
             with during("list", self.stream.name):
                 page = next(pages, None)
