@@ -1,0 +1,165 @@
+"""A chunk's index: which values of key, time and `lookup` columns it may hold. Without one, it may hold any.
+
+A file is a SHA-256 of the rest, one line of JSON, and each column's sorted 32-bit hashes, little-endian.
+"""
+
+import hashlib
+import json
+import math
+import secrets
+import sys
+import zlib
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ebbtide.archive.archive import Contents
+from ebbtide.archive.layout import Attempt
+from ebbtide.errors import DamageError, StoreError
+from ebbtide.policy import Stream
+from ebbtide.sources.arrays import SEPARATOR, flat, joined
+from ebbtide.sources.batch import ROOT
+from ebbtide.sources.clock import DAY
+from ebbtide.sources.tables import Column
+from ebbtide.stores import Store
+
+_VERSION = 1
+_DIGEST_BYTES = 32
+_LOW_BITS = 0xFFFFFFFF
+# Integers that fill this share of their range are told well enough by its ends.
+_DENSE = 0.5
+TEMPORAL = ("timestamp", "timestamptz", "date")
+
+Value = int | str | bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """One column of one part. `low` and `high` are inclusive; times are in microseconds, as they read."""
+
+    kind: str
+    low: Any = None
+    high: Any = None
+    hashes: Sequence[int] | None = None
+
+    def may_hold(self, hashed: Iterable[int]) -> bool:
+        held = self.hashes
+        if held is None:
+            return True
+        return any((at := bisect_left(held, value)) < len(held) and held[at] == value for value in hashed)
+
+
+@dataclass(frozen=True, slots=True)
+class ChunkIndex:
+    parts: Mapping[str, Mapping[str, Summary]]
+    size: int
+
+
+def key_of(attempt: Attempt) -> str:
+    return f"{attempt.stream}/index/{attempt.period}/{attempt.name}.idx"
+
+
+def kind_of(column: Column) -> str:
+    """Widening an integer column leaves its summaries valid."""
+    return "integer" if column.is_integer else column.kind
+
+
+def hash_of(value: Value) -> int:
+    if isinstance(value, int):
+        return value & _LOW_BITS
+    return zlib.crc32(value.encode() if isinstance(value, str) else value)
+
+
+def write(store: Store, attempt: Attempt, data: bytes) -> None:
+    key, staging = key_of(attempt), attempt.staged(1000 + secrets.randbits(32))
+    if store.stage(key, data, staging) != data:
+        raise StoreError(f"{key} did not read back as it was written; check the store's disk.")
+    store.commit(key, staging)
+
+
+def read(store: Store, attempt: Attempt) -> ChunkIndex | None:
+    """None unless there is a whole index of this very revision."""
+    try:
+        data = store.read(key_of(attempt))
+    except DamageError:
+        return None
+    body = data[_DIGEST_BYTES:]
+    if hashlib.sha256(body).digest() != data[:_DIGEST_BYTES]:
+        return None
+    line, _, packed = body.partition(b"\n")
+    header = json.loads(line)
+    if (header["version"], header["stream"], header["chunk"]) != (_VERSION, attempt.stream, attempt.name):
+        return None
+    hashes = memoryview(_swapped(array("I", packed)))
+
+    def summary(kind: str, low: Any, high: Any, span: list[int] | None) -> Summary:
+        return Summary(kind, low, high, hashes[span[0] : span[1]] if span else None)
+
+    parts = {
+        member: {name: summary(**facts) for name, facts in part.items()} for member, part in header["parts"].items()
+    }
+    return ChunkIndex(parts, len(data))
+
+
+def encode(attempt: Attempt, stream: Stream, contents: Contents) -> bytes:
+    parts: dict[str, dict[str, Any]] = {}
+    hashes = array("I")
+    for member, rows in contents.batch.parts.items():
+        table, parts[member] = contents.tables[member], {}
+        is_own = member == ROOT or table.name == contents.tables[ROOT].name
+        time = [stream.time.column] if is_own else []
+        former = [old for old, new in stream.renamed.items() if new in stream.lookup]
+        sought = [*table.key, *([*stream.lookup, *former] if is_own else ())]
+        for column in table.pick(name for name in [*sought, *time] if name in table.names):
+            values, span = flat(rows[column.name]).drop_null(), None
+            low, high = _ends(column, values, column.name in time)
+            if column.name in sought and (found := _hashes(column, values, low, high)) is not None:
+                span = [len(hashes), len(hashes) + len(found)]
+                hashes += found
+            parts[member][column.name] = {"kind": kind_of(column), "low": low, "high": high, "span": span}
+    header = {"version": _VERSION, "stream": attempt.stream, "chunk": attempt.name, "parts": parts}
+    body = json.dumps(header).encode() + b"\n" + _swapped(hashes).tobytes()
+    return hashlib.sha256(body).digest() + body
+
+
+def _ends(column: Column, values: pa.Array, is_time: bool) -> tuple[Any, Any]:
+    """Never of other text than a time, which could be a person's name or address."""
+    if not len(values) or not (column.is_integer or column.kind in TEMPORAL or is_time):
+        return None, None
+    if column.kind in TEMPORAL:
+        scale, kind = (DAY, pa.int32()) if column.kind == "date" else (1, pa.int64())
+        low, high = pc.min_max(values.view(kind)).as_py().values()
+        return low * scale, high * scale
+    low, high = pc.min_max(values).as_py().values()
+    if isinstance(low, str | int):
+        return low, high
+    return (math.floor(low), math.ceil(high)) if math.isfinite(low) and math.isfinite(high) else (None, None)
+
+
+def _hashes(column: Column, values: pa.Array, low: Any, high: Any) -> "array[int] | None":
+    if not len(values):
+        return array("I")
+    if column.is_integer:
+        if len(values) >= _DENSE * (high - low + 1):
+            return None
+        hashed = values.cast(pa.uint32(), safe=False)
+    elif column.kind in ("string", "binary"):
+        each = joined(values, SEPARATOR).split(SEPARATOR) if column.kind == "string" else values.to_pylist()
+        hashed = pa.Array.from_buffers(
+            pa.uint32(), len(values), [None, pa.py_buffer(array("I", map(zlib.crc32, each)))]
+        )
+    else:
+        return None
+    distinct = pc.unique(hashed).sort()
+    return array("I", distinct.buffers()[1].to_pybytes()[: 4 * len(distinct)])
+
+
+def _swapped(hashes: "array[int]") -> "array[int]":
+    if sys.byteorder == "big":
+        hashes.byteswap()
+    return hashes
