@@ -1,0 +1,3 @@
+from tests.faults.killing import killer
+
+__all__ = ["killer"]
