@@ -18,25 +18,30 @@ from ebbtide.ledger.marks import Mark, Marks
 from ebbtide.sources.clock import MICROSECOND
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MOST_LISTINGS = 40
 
 
-def survey(archive: Archive) -> list[Chunk]:
-    """Fill `archive.chunks`, changing no record. Gives the ledger's own records."""
+def survey(archive: Archive, periods: tuple[date, date] | None = None) -> list[Chunk]:
+    """Fill `archive.chunks`, changing no record. Gives the ledger's own records.
+
+    With a first and a last period, only those are looked at, at a cost that does not grow with the archive.
+    """
     name, journal = archive.stream.name, archive.journal
     record = archive.ledger.stream(name)
-    recorded = archive.ledger.chunks(name)
+    recorded = archive.ledger.chunks(name, periods)
     journal.sync()
     purges: dict[str, Entry] = {}
     for entry in journal.entries(
         name, Kind.PURGE_BEGUN, Kind.PURGE_FINISHED, after=record.journal_number if record else 0
     ):
         chunk_id = entry.body["chunk"]["id"]
+        if periods and not periods[0] <= date.fromisoformat(entry.body["chunk"]["period"]) <= periods[1]:
+            continue
         if chunk_id not in purges or _weight(entry) >= _weight(purges[chunk_id]):
             purges[chunk_id] = entry
     stored: dict[str, list[Attempt]] = defaultdict(list)
-    for key in archive.store.keys(f"{name}/manifests"):
-        if (attempt := Attempt.named_by(key)) and attempt.manifest == key:
-            stored[attempt.id].append(attempt)
+    for attempt in _stored(archive, periods):
+        stored[attempt.id].append(attempt)
     live = {chunk.id: chunk for chunk in recorded if chunk.state in LIVE}
     pending = {chunk.attempt: chunk for chunk in recorded if chunk.state is State.VERIFIED}
     archive.chunks = {}
@@ -49,6 +54,16 @@ def survey(archive: Archive) -> list[Chunk]:
         if chunk:
             archive.chunks[chunk_id] = chunk
     return recorded
+
+
+def _stored(archive: Archive, periods: tuple[date, date] | None) -> list[Attempt]:
+    folder, (first, last) = f"{archive.stream.name}/manifests", periods or (date.min, date.max)
+    days = range(first.toordinal(), last.toordinal() + 1)
+    folders = [folder] if len(days) > _MOST_LISTINGS else [f"{folder}/{date.fromordinal(day)}" for day in days]
+    named = ((key, Attempt.named_by(key)) for listed in folders for key in archive.store.keys(listed))
+    return [
+        found for key, found in named if found and found.manifest == key and str(first) <= found.period <= str(last)
+    ]
 
 
 def _weight(entry: Entry) -> tuple[int, bool]:

@@ -25,6 +25,8 @@ class Part(_Record):
     rows: int = 0
     size: int = 0
     sha256: str = ""
+    # Of a Parquet file's blocks: see `blocks`.
+    checksums: str | None = None
     table: Definition
     links: tuple[str, ...] = ()
     # Where the rows are, for a form that keeps them outside the store.

@@ -9,7 +9,7 @@ from datetime import UTC, date
 
 import pyarrow.compute as pc
 
-from ebbtide.archive import catching_up
+from ebbtide.archive import catching_up, index
 from ebbtide.archive.archive import Archive, Contents, attempt_of
 from ebbtide.archive.layout import Attempt, chunk_id, number_of
 from ebbtide.archive.manifest import Manifest, Part, Predecessor, Time
@@ -98,6 +98,7 @@ class Publisher:
             chunk = self.save(chunk.become(State.VERIFIED, **facts))
             for number, part in enumerate(parts, 1):
                 form.commit(part, name.staged(number))
+            index.write(archive.store, name, index.encode(name, archive.stream, contents))
             if archive.store.stage(name.manifest, encoded, name.staged(0)) != encoded:
                 archive.store.delete(name.manifest)
                 raise StoreError(f"{name.manifest} did not read back as it was written; check the store's disk.")
@@ -187,6 +188,7 @@ class Publisher:
             ]
         for part in parts:
             form.discard(part)
+        archive.store.delete(index.key_of(attempt))
         archive.store.delete(attempt.manifest)
         self._clear_staging(attempt)
 

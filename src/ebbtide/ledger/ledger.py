@@ -69,6 +69,13 @@ class Ledger:
         with self._under(lease):
             pass
 
+    def last_change(self, stream: str) -> tuple[Any, ...]:
+        """Differs after any change to the stream's chunks, since each one renews the lease."""
+        leases = schema.leases
+        query = select(leases.c.fence, leases.c.renewed_at).where(leases.c.stream == stream)
+        with self.database.reading() as connection:
+            return tuple(connection.execute(query).first() or ())
+
     def start_run(self, run_id: str, stream: str, started_at: str) -> None:
         with self.database.writing(durable=False) as connection:
             self._upsert(connection, schema.runs, [{"id": run_id, "stream": stream, "started_at": started_at}])
@@ -113,9 +120,13 @@ class Ledger:
         with self._under(lease) as connection:
             connection.execute(change.values(**values, updated_at=timestamp()))
 
-    def chunks(self, stream: str) -> list[Chunk]:
+    def chunks(self, stream: str, periods: tuple[date, date] | None = None) -> list[Chunk]:
         table = schema.chunks
         query = select(*(table.c[name] for name in _CHUNK_FIELDS)).where(table.c.stream == stream)
+        if periods:
+            # By id, which begins with the period and is indexed.
+            first, last = (period.isoformat().replace("-", "") for period in periods)
+            query = query.where(table.c.id >= first, table.c.id < str(int(last) + 1).zfill(8))
         with self.database.reading() as connection:
             rows = connection.execute(query.order_by(table.c.id, table.c.revision)).all()
         return [Chunk(**{**dict(zip(_CHUNK_FIELDS, row, strict=True)), "state": State(row.state)}) for row in rows]
