@@ -8,13 +8,15 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ebbtide.sources.arrays import split, with_nulls
+from ebbtide.sources.arrays import NULL_MARK, SEPARATOR, split, with_nulls
 from ebbtide.sources.base import FINGERPRINT, Pick, Select
 from ebbtide.sources.mysql import values
 
 PACKED_BYTES = 16 << 20
 # Rows with more than this in large values are never concatenated: past max_allowed_packet that gives NULL.
 _WIDE_ROW_BYTES = 256 << 10
+# An explicit collation outranks a column's, so values are joined as bytes without a cast for each.
+_SEPARATOR, _NULL = (f"_binary x'{mark.hex()}' COLLATE `binary`" for mark in (SEPARATOR, NULL_MARK))
 
 
 def _fields(picks: Sequence[Pick], packed: bool) -> list[str]:
@@ -22,8 +24,12 @@ def _fields(picks: Sequence[Pick], packed: bool) -> list[str]:
 
 
 def _line(picks: Sequence[Pick]) -> str:
-    fields = (f"IFNULL(CAST({field} AS BINARY), x'fe')" for field in _fields(picks, packed=True))
-    return f"CONCAT_WS(x'ff', {', '.join(fields)})"
+    fields = (
+        field if field == pick.sql and not pick.column.nullable else f"IFNULL({field}, {_NULL})"
+        for pick in picks
+        for field in values.project(pick, packed=True)
+    )
+    return f"CONCAT_WS({_SEPARATOR}, {', '.join(fields)})"
 
 
 def _unless_wide(picks: Sequence[Pick], narrow: str, wide: str) -> str:
