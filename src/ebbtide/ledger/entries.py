@@ -10,12 +10,15 @@ class Kind(StrEnum):
     APPROVAL = "approval"
     PURGE_BEGUN = "purge_begun"
     PURGE_FINISHED = "purge_finished"
+    # Which rows an unfinished purge has deleted, for a later run that has another ledger.
+    CHECKPOINT = "checkpoint"
     # For rows that came back after their chunk was purged, and for a stream that keeps no archive.
     DELETION_BEGUN = "deletion_begun"
     DELETION_FINISHED = "deletion_finished"
     BOUNDARY = "boundary"
     PIN = "pin"
     RESTORE = "restore"
+    EXPORT = "export"
 
 
 @dataclass(frozen=True, slots=True)

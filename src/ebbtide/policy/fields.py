@@ -3,6 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Collection
+from contextlib import suppress
+from datetime import date
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -100,6 +102,13 @@ def _size(value: Any) -> int:
     return size
 
 
+def _day(value: Any) -> date:
+    if re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", str(value)):
+        with suppress(ValueError):
+            return date.fromisoformat(str(value))
+    raise Fault(f"{shown(value)} is not a date; write it as YYYY-MM-DD")
+
+
 Text = Annotated[str, AfterValidator(_filled)]
 Identifier = Annotated[Text, AfterValidator(_literal)]
 Identifiers = Annotated[tuple[Identifier, ...], BeforeValidator(one_or_many)]
@@ -107,4 +116,5 @@ TableName = Annotated[Text, BeforeValidator(expanded)]
 ZoneName = Annotated[Text, BeforeValidator(expanded), AfterValidator(_zone_name)]
 Switch = Annotated[bool, BeforeValidator(expanded)]
 Length = Annotated[Duration, PlainValidator(Duration.from_setting)]
+Day = Annotated[date, PlainValidator(_day)]
 Size = Annotated[int, PlainValidator(_size)]

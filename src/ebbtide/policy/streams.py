@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 from ebbtide.policy.durations import Duration
 from ebbtide.policy.faults import Fault
 from ebbtide.policy.fields import (
+    Day,
     Identifier,
     Identifiers,
     Length,
@@ -105,6 +106,7 @@ class Stream(Model):
     time: Annotated[TimeColumn, _short_for("column")]
     hot: Annotated[Duration | None, _duration_or("today")]
     keep: Annotated[tuple[Annotated[Keep, _short_for("for")], ...], BeforeValidator(_keeps)] = ()
+    since: Day | None = None
     store: Identifier
     archive: bool = True
     purge: Switch = True
