@@ -1,16 +1,24 @@
 """The forms that an archive can take."""
 
+from importlib import import_module
+
 from ebbtide.archive.forms.base import Form
 from ebbtide.errors import StoreError
 from ebbtide.policy import Policy, Stream
 from ebbtide.stores import Store
 
-__all__ = ["Form", "open_form"]
+__all__ = ["FILE_FORMS", "Form", "open_form"]
+
+FILE_FORMS = {"parquet": "Parquet", "jsonl": "JsonLines", "csv": "Csv"}
 
 
 def open_form(name: str, store: Store, policy: Policy, stream: Stream) -> Form:
-    if name == "parquet":
-        from ebbtide.archive.forms.parquet import Parquet
+    """Imports only the form that is asked for."""
+    if name == "table":
+        from ebbtide.archive.forms.table import ArchiveTables
 
-        return Parquet(store)
-    raise StoreError(f"This version of Ebbtide does not know the archive form {name!r}; upgrade Ebbtide.")
+        return ArchiveTables(store, policy, stream)
+    if name not in FILE_FORMS:
+        raise StoreError(f"This version of Ebbtide does not know the archive form {name!r}; upgrade Ebbtide.")
+    form: Form = getattr(import_module(f"{__name__}.{name}"), FILE_FORMS[name])(store)
+    return form

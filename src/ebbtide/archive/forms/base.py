@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
@@ -10,6 +10,8 @@ from ebbtide.archive.manifest import Part, damaged
 from ebbtide.errors import StoreError
 from ebbtide.sources.arrays import identical
 from ebbtide.stores import Store
+
+_SLICE_BYTES = 2 << 20
 
 
 class Form(ABC):
@@ -32,6 +34,10 @@ class Form(ABC):
     @abstractmethod
     def discard(self, part: Part) -> None:
         """Remove whatever exists of the part. Only `child`, `key` and `table` need be filled in."""
+
+    def strays(self, parts: Sequence[Part]) -> list[str]:
+        """What lies outside the store, beside these parts, and belongs to none of them."""
+        return []
 
     def close(self) -> None:  # noqa: B027
         """Let go of any connection."""
@@ -77,3 +83,9 @@ class FileForm(Form):
 
     def discard(self, part: Part) -> None:
         self._store.delete(part.key)
+
+
+def slices(rows: pa.Table, most_rows: int = 50_000) -> Iterator[pa.Table]:
+    """The rows, a megabyte or two at a time."""
+    step = max(1, min(most_rows, len(rows) * _SLICE_BYTES // max(rows.nbytes, 1)))
+    return (rows.slice(start, step) for start in range(0, len(rows), step))
