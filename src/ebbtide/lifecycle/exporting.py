@@ -54,7 +54,10 @@ def export(job: Job, survey: Survey, exporting: bool) -> Generator[Work, None, N
         due = exporting and period.day < job.cutoff
         for keys in survey.new_keys(period) if due else ():
             with during("export", job.stream.name, period.day):
-                for batch in _chunks(job, fetcher, period, in_order(keys, job.family.table.key)):
+                table = job.family.table
+                # Rows are read and deleted in the order in which they lie: by key, or else by time, as they came.
+                keys = in_order(keys, table.key) if job.reader.lies_by_key(table) else keys
+                for batch in _chunks(job, fetcher, period, keys):
                     # A column's type may have changed since its values were asked for in the old one.
                     assert_definitions(job.reader, job.family)
                     yield Export(period, batch)

@@ -178,6 +178,10 @@ class Session(ABC):
     def advance_sequences(self, table: Table) -> None:  # noqa: B027
         """Move the table's counters past its ids, where an insert does not."""
 
+    def lies_by_key(self, table: Table) -> bool:
+        """Whether rows with neighbouring keys are likely to share a page."""
+        return table.column(table.key[0]).is_integer and len(table.key) == 1
+
     def key_limit(self, table: Table) -> int:
         """How many keys one statement may name."""
         return 50_000
@@ -276,11 +280,19 @@ class Session(ABC):
 
     def _among_integers(self, sql: str, values: pa.Array) -> str:
         """Runs of consecutive ids become ranges, which every database walks far faster than a list."""
+        low, high = pc.min_max(values).as_py().values()
+        if (
+            high - low + 1 == len(values)
+            and low >= 0
+            and high < 2**62
+            and values.cast(pa.int64()).equals(pa.arange(low, high + 1))
+        ):
+            return f"({sql} BETWEEN {low} AND {high})"
         values = values.sort()
         starts = pc.fill_null(pc.greater(pc.pairwise_diff(values), pa.scalar(1, values.type)), True)
         firsts = true_positions(starts)
         ends = pa.concat_arrays([firsts[1:], pa.array([len(values)], pa.int64())])
-        wraps = values[-1].as_py() - values[0].as_py() >= 2 ** (values.type.bit_width - 1)
+        wraps = high - low >= 2 ** (values.type.bit_width - 1)
         long = pc.greater_equal(pc.subtract(ends, firsts), len(values) + 1 if wraps else self._run_length(len(values)))
         terms = [
             f"{sql} BETWEEN {values[first]} AND {values[end - 1]}"

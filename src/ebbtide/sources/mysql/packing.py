@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ebbtide.sources.arrays import NULL_MARK, SEPARATOR, split, with_nulls
-from ebbtide.sources.base import FINGERPRINT, Pick, Select
+from ebbtide.sources.base import FINGERPRINT, Pick, Select, listed
 from ebbtide.sources.mysql import values
 
 PACKED_BYTES = 16 << 20
+_ELEVEN_DIGITS = 10**10
 # Rows with more than this in large values are never concatenated: past max_allowed_packet that gives NULL.
 _WIDE_ROW_BYTES = 256 << 10
 # An explicit collation outranks a column's, so values are joined as bytes without a cast for each.
@@ -41,6 +42,17 @@ def fingerprint(picks: Sequence[Pick]) -> str:
     """The CRC32 of a row's packed line, or for a wide row, of its values' own lengths and CRC32s."""
     each = (f"IFNULL(CONCAT(LENGTH({field}), ':', CRC32({field})), '')" for field in _fields(picks, packed=False))
     return _unless_wide(picks, f"CRC32({_line(picks)})", f"CRC32(CONCAT_WS(',', {', '.join(each)}))")
+
+
+def has_fingerprint(picks: Sequence[Pick], id_sql: str, ids: pa.Array, fingerprints: pa.Array) -> str:
+    """SQL for whether a row has the fingerprint that goes with its id. A gap among the ids matches no row."""
+    low, high = pc.min_max(ids).as_py().values()
+    # One more digit makes them all the same length.
+    slots = pc.add(fingerprints, _ELEVEN_DIGITS).cast(pa.string())
+    if not ids.cast(pa.int64()).equals(every_id := pa.arange(low, high + 1)):
+        slots = pc.fill_null(slots.take(pc.index_in(every_id, ids.cast(pa.int64()))), "0" * 11)
+    expected = f"SUBSTRING(_binary '{listed(slots, b'')}', (CAST({id_sql} AS SIGNED) - {low}) * 11 + 1, 11)"
+    return f"{fingerprint(picks)} + {_ELEVEN_DIGITS} = CAST({expected} AS UNSIGNED)"
 
 
 def packed_query(select: Select) -> str:

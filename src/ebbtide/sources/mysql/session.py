@@ -14,8 +14,9 @@ from pymysql.cursors import SSCursor
 
 from ebbtide.errors import SourceError
 from ebbtide.policy import Address, SourceSettings
-from ebbtide.sources.arrays import concatenate, joined
+from ebbtide.sources.arrays import concatenate, flat, joined
 from ebbtide.sources.base import (
+    FINGERPRINT,
     LOCK_TIMEOUT_SECONDS,
     SILENCE_SECONDS,
     Pick,
@@ -34,6 +35,7 @@ _SYNTAX_MODES = ("ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH
 # Not strict, so that zero dates and invalid ENUM values go back as they were; `insert` reports any warning.
 _VALUE_MODES = ("NO_AUTO_VALUE_ON_ZERO", "ALLOW_INVALID_DATES", "NO_ENGINE_SUBSTITUTION")
 _INSERT_BYTES = 512 << 10
+_WIDEST_GAP = 4
 
 
 class Connection(Session):
@@ -144,6 +146,9 @@ class Connection(Session):
     def by_index(self, table: Table, index: Index | None) -> str:
         return super().by_index(table, index) + (f" FORCE INDEX ({self.quote(index.name)})" if index else "")
 
+    def lies_by_key(self, table: Table) -> bool:
+        return True
+
     def key_limit(self, table: Table) -> int:
         key = table.pick(table.key)
         if len(key) > 1:
@@ -181,6 +186,27 @@ class Connection(Session):
         found = pc.split_pattern(pa.array([packed], pa.string()), ",").values.cast(pa.int64())
         return int(rows) == len(exported) and same_fingerprints(found, exported)
 
+    def delete_unchanged(self, table: Table, condition: str, exported: pa.Table) -> bool | None:
+        """With close integer ids, each row's fingerprint can be looked up by its id, so one pass proves and deletes."""
+        key = self.picks(table, table.key)[0]
+        if len(table.key) > 1 or key.column.codec != "plain" or not key.column.is_integer:
+            return None
+        ids = flat(exported[key.column.name])
+        if not _are_close(ids):
+            return None
+        # This takes the table's metadata lock, and the check must come first: not every engine can roll back.
+        self.execute(f"SELECT 1 FROM {self.quote(*table.place)} LIMIT 0 FOR UPDATE")
+        self.assert_defined_as(table)
+        proof = packing.has_fingerprint(self.picks(table, table.names), key.sql, ids, flat(exported[FINGERPRINT]))
+        return self.delete(table, f"{condition} AND {proof}") == len(exported)
+
+    def _in_list(self, sql: str, sorted_integers: pa.Array) -> str:
+        if not _are_close(sorted_integers):
+            return super()._in_list(sql, sorted_integers)
+        # Walking past the gaps is quicker than a descent of the index for each id.
+        walk = f"{sql} BETWEEN {sorted_integers[0]} AND {sorted_integers[-1]}"
+        return f"{walk} AND {super()._in_list(f'{sql} + 0', sorted_integers)}"
+
     def delete(self, table: Table, condition: str) -> int:
         return self.execute(f"DELETE {self.quote(*table.place)} FROM {self.by_key(table)} WHERE {condition}")
 
@@ -212,6 +238,11 @@ class Connection(Session):
             f"CREATE TABLE {self.quote(*place)} ({columns}, PRIMARY KEY ({parts})) "
             f"ENGINE = InnoDB COMMENT {self.literal(comment)}"
         )
+
+
+def _are_close(ids: pa.Array) -> bool:
+    low, high = pc.min_max(ids).as_py().values()
+    return bool(low >= 0 and high < 2**62 and high - low < _WIDEST_GAP * len(ids))
 
 
 def _as_text(row: Sequence[bytes | None]) -> tuple[str | None, ...]:

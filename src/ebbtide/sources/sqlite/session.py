@@ -22,6 +22,8 @@ from ebbtide.sources.sqlite.packing import read_packed
 from ebbtide.sources.tables import Column, Definition, Index, Table
 
 _BUSY_SECONDS = 10
+# Fewer checkpoints write an index page that many transactions touch only once.
+_TUNING = {True: ("wal_autocheckpoint = 10000", "cache_size = -49152"), False: ("cache_size = -8192",)}
 
 
 class Connection(Session):
@@ -47,7 +49,7 @@ class Connection(Session):
             self._connection.create_function("ebbtide_exact", 1, values.parse_exact, deterministic=True)
         try:
             # With foreign keys off, a delete can never cascade.
-            for setting in (f"query_only = {not writable}", "foreign_keys = OFF", "cache_size = -32768"):
+            for setting in (f"query_only = {not writable}", "foreign_keys = OFF", *_TUNING[writable]):
                 self.execute(f"PRAGMA {setting}")
             self._encoding: str = self.value("PRAGMA encoding")
             self._note_state()
