@@ -3,6 +3,7 @@
 import zlib
 from array import array
 from collections.abc import Sequence
+from io import BytesIO
 from itertools import islice
 
 import pyarrow as pa
@@ -25,12 +26,13 @@ def _fields(picks: Sequence[Pick], packed: bool) -> list[str]:
 
 
 def _line(picks: Sequence[Pick]) -> str:
+    """The row's fields, each with a separator after it."""
     fields = (
         field if field == pick.sql and not pick.column.nullable else f"IFNULL({field}, {_NULL})"
         for pick in picks
         for field in values.project(pick, packed=True)
     )
-    return f"CONCAT_WS({_SEPARATOR}, {', '.join(fields)})"
+    return f"CONCAT_WS({_SEPARATOR}, {', '.join(fields)}, '')"
 
 
 def _unless_wide(picks: Sequence[Pick], narrow: str, wide: str) -> str:
@@ -56,12 +58,11 @@ def has_fingerprint(picks: Sequence[Pick], id_sql: str, ids: pa.Array, fingerpri
 
 
 def packed_query(select: Select) -> str:
-    # A binary SEPARATOR is not allowed everywhere, so each line carries its own ending.
     lines = [
         _unless_wide(select.content, _line(select.content), "NULL"),
         *([_line(select.extras)] if select.extras else []),
     ]
-    groups = ", ".join(f"GROUP_CONCAT({line}, x'ff' SEPARATOR '')" for line in lines)
+    groups = ", ".join(f"GROUP_CONCAT({line} SEPARATOR '')" for line in lines)
     return f"SELECT COUNT(*), {groups} {select.tail}"
 
 
@@ -85,8 +86,8 @@ def _line_checksums(packed: bytes, cells: pa.Array, width: int) -> pa.Array:
     offsets = pa.Array.from_buffers(pa.int32(), len(cells), [None, cells.buffers()[1]])
     first_cells = pa.arange(0, len(cells), width)
     starts = pc.add(offsets.take(first_cells).cast(pa.int64()), first_cells)
-    spans = map(slice, starts.to_pylist(), pc.subtract(starts[1:], 1).to_pylist())
-    checksums = array("q", map(zlib.crc32, map(packed.__getitem__, spans)))
+    lengths = memoryview(pc.subtract(starts[1:], starts[:-1]).buffers()[1]).cast("B").cast("q")[: len(starts) - 1]
+    checksums = array("q", map(zlib.crc32, map(BytesIO(packed).read, lengths)))
     return pa.Array.from_buffers(pa.int64(), len(checksums), [None, pa.py_buffer(checksums)])
 
 

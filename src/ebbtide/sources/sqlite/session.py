@@ -42,9 +42,10 @@ class Connection(Session):
         if not self._path.is_file():
             raise SourceError(f"There is no SQLite database at {self._path}; check the source's URL.")
         with self.translated():
+            # No statement cache, as each entry would keep its list of keys.
             # Not mode=ro, which could not roll back the journal that a killed run leaves.
             self._connection = sqlite3.connect(
-                f"{self._path.as_uri()}?mode=rw", _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+                f"{self._path.as_uri()}?mode=rw", _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True, cached_statements=0
             )
             self._connection.create_function("ebbtide_exact", 1, values.parse_exact, deterministic=True)
         try:
