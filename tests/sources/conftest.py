@@ -3,6 +3,7 @@ from collections.abc import Iterator
 
 import pytest
 
+pytest.register_assert_rewrite("tests.sources.trips")
 _serial = itertools.count(1)
 
 

@@ -19,15 +19,24 @@ def make(db, kind: str, *values: str) -> None:
     [
         ("varchar(9) CHARACTER SET ucs2", ["x'0061d800'", "'a'", "NULL"]),
         ("varchar(9) CHARACTER SET utf32", ["x'0000dfff'", "'a'"]),
-        ("enum('e', 'é')", ["1", "2"]),
-        ("set('e', 'é', '🌊')", ["1", "2", "7"]),
+        ("set('é', '🌊')", ["1", "2", "3"]),
         ("enum('a\\\\b', 'c\\nd', 'e,f')", ["1", "2", "3"]),
         ("enum(x'ff', x'fe') CHARACTER SET binary", ["1", "2"]),
     ],
 )
-def test_text_that_unicode_or_a_collation_would_blur(db, project, kind, values):
+def test_text_that_unicode_would_blur(db, project, kind, values):
     make(db, kind, *values)
     round_trip(project, "t")
+
+
+@pytest.mark.parametrize("kind", ["enum('e', 'é')", "enum('e', 'E')", "set('e', 'é')"])
+def test_labels_that_the_collation_takes_for_one_stay_apart(db, project, kind):
+    """The server's own copy of such a table merges them, so there is no snapshot to compare with."""
+    make(db, kind, "1", "2")
+    declare(project, "t")
+    assert succeed(project, "run")["rows_purged"] == 2
+    succeed(project, "restore", "s", "--execute")
+    assert db.rows("SELECT v + 0 FROM t ORDER BY id") == [(1,), (2,)]
 
 
 def test_batches_larger_than_a_packet(db, project, set_default):

@@ -101,7 +101,7 @@ MYSQL = {
     "time(6)": spelled("'{}:{}:07.{}'", (-838, 838), *clock[1:]) | quoted(st.times()),
     "year": spelled("{}", (1900, 2155)),
     "enum('1', '0', 'a b')": spelled("{}", (0, 3)),
-    "enum('a', 'A', '')": spelled("{}", (0, 3)),
+    "enum('a', 'é', '')": spelled("{}", (0, 3)),
     "set('2', '1', 'x')": spelled("{}", (0, 7)),
 }
 _text = hexed(texts, "CAST(x'{}' AS TEXT)")
@@ -113,7 +113,10 @@ SQLITE_MIXED = dict.fromkeys([*SQLITE, "", "BOOLEAN", "DATETIME"], _anything)
 
 def tables(types: dict):
     def column(kind):
-        return st.tuples(st.just(kind), st.lists(types[kind] | st.just("NULL"), min_size=ROWS, max_size=ROWS))
+        def of(declared, values):
+            return st.tuples(st.just(declared), st.lists(values, min_size=ROWS, max_size=ROWS))
+
+        return of(kind, types[kind] | st.just("NULL")) | of(f"{kind.removesuffix(' NULL')} NOT NULL", types[kind])
 
     return st.lists(st.sampled_from(list(types)).flatmap(column), min_size=6, max_size=12)
 
@@ -122,7 +125,7 @@ TABLES = {"postgresql": tables(POSTGRESQL), "mysql": tables(MYSQL), "sqlite": ta
 
 
 def test_random_tables_survive_both_ways_of_reading(db, project, monkeypatch):
-    packed = []
+    packed, parquet = [], Parquet(store=None)
     for module, name in [(packing, "unpack"), (sqlite_packing, "split")]:
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *args, real=real: packed.append(real(*args)) or packed[-1])
@@ -140,16 +143,15 @@ def test_random_tables_survive_both_ways_of_reading(db, project, monkeypatch):
         lenient = "SET sql_mode = 'ALLOW_INVALID_DATES';" if db.dialect == "mysql" else ""
         types = ", ".join(f"c{n} {kind}" for n, (kind, _) in enumerate(columns))
         rows = ", ".join(f"({n}, {', '.join(values[n] for _, values in columns)})" for n in range(ROWS))
-        db.execute(
-            f"{lenient} DROP TABLE IF EXISTS t; CREATE TABLE t (id int PRIMARY KEY, {types}); INSERT INTO t VALUES {rows}"
-        )
+        db.execute(f"{lenient} DROP TABLE IF EXISTS t; CREATE TABLE t (id int PRIMARY KEY, {types})")
+        db.execute(f"{lenient} INSERT INTO t VALUES {rows}")
         copy, table = db.snapshot("t"), session.describe(session.find("t"))
         select = Select(table, session.picks(table, table.names), f"FROM {session.by_key(table)}")
         fast, slow = session.read(select), session.read(replace(select, few=True))
         assert identical(fast, slow)
 
         part = Part(child="", key="", table=table.definition)
-        archived = Parquet().decode(bytes(Parquet().encode(fast, part)), part)
+        archived = parquet.decode(bytes(parquet.encode(fast, part)), part)
         with session.transaction():
             session.delete(table, "1 = 1")
             session.insert(table, table.columns, archived)

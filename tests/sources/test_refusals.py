@@ -96,6 +96,14 @@ def test_two_streams_may_share_a_table_but_no_row(db, project):
 
 
 @only("postgresql")
+def test_more_columns_than_a_statement_can_read_are_refused(db, project):
+    make_log(db, 1, 1, "t")
+    db.execute("ALTER TABLE t " + ", ".join(f"ADD c{n} date" for n in range(900)))
+    declare(project, "t")
+    assert_refused(project, "t", "too many columns")
+
+
+@only("postgresql")
 def test_check_warns_of_what_only_a_purge_would_refuse(db, project):
     make_log(db, 3, 1, "t")
     db.execute("CREATE PUBLICATION p FOR TABLE t; ALTER TABLE t REPLICA IDENTITY NOTHING")

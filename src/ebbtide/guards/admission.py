@@ -8,6 +8,7 @@ from ebbtide.policy import Child, Policy, Stream
 from ebbtide.sources import Session
 from ebbtide.sources.batch import ROOT
 from ebbtide.sources.clock import EARLIEST_EPOCH, LATEST, Clock
+from ebbtide.sources.conditions import with_strict_names
 from ebbtide.sources.family import Family, Member
 from ebbtide.sources.tables import RESERVED, Table
 
@@ -18,9 +19,8 @@ def bind(policy: Policy, stream: Stream, session: Session) -> Family:
     members = {member.name: member for member in (root, *_children(session, stream.children, ROOT))}
     time = stream.time
     clock = Clock.of(root.table, time.column, time.unit, ZoneInfo(time.timezone) if time.timezone else policy.zone)
-    rivals = [
-        other.where or "1 = 1" for other in _neighbours(policy, stream) if session.find(other.table) == root.table.place
-    ]
+    neighbours = _neighbours(policy, stream, table_names(stream))
+    rivals = [other.where or "1 = 1" for other in neighbours if session.find(other.table) == root.table.place]
     family = Family(members, clock, stream.where, stream.blocked_by, tuple(rivals))
     _check_joins(family)
     return family
@@ -31,15 +31,14 @@ def admit(policy: Policy, stream: Stream, session: Session, purging: bool) -> Fa
     family = bind(policy, stream, session)
     for member in family.deletion_order:
         table = member.table
-        if policy.is_protected(stream.source, f"{table.schema}.{table.name}"):
-            raise RefusedError(f"{table.name} is listed under `protected`; remove the stream, or the entry.")
+        _check_ownership(policy, stream, session, table)
         if unknown := [name for name in table.delete_triggers if name not in stream.accept_triggers]:
             raise RefusedError(
                 f"Deleting from {table.name} fires the trigger {', '.join(unknown)}, which may change other rows; "
                 f"if that is wanted, add `accept_triggers: [{', '.join(unknown)}]` to the stream."
             )
         session.admit(table, purging, locking=not family.is_plain)
-    for other in _neighbours(policy, stream):
+    for other in _neighbours(policy, stream, table_names(stream)):
         if shared := next((m for m in family.children if m.table.place in _places(session, other)), None):
             raise RefusedError(f"{shared.table.name} also belongs to the stream {other.name}; keep it in one only.")
     _check_conditions(session, family)
@@ -49,21 +48,39 @@ def admit(policy: Policy, stream: Stream, session: Session, purging: bool) -> Fa
     return family
 
 
-def _neighbours(policy: Policy, stream: Stream) -> list[Stream]:
-    """Other streams in the same database that name a table of the same name as one of this stream's."""
+def _check_ownership(policy: Policy, stream: Stream, session: Session, table: Table) -> None:
+    """A delete also empties the table's partitions, and shows in whatever it is a partition of."""
+    for place in (table.place, *table.overlaps):
+        if policy.is_protected(stream.source, ".".join(place)):
+            subject = table.name if place == table.place else f"{table.name} shares rows with {place[1]}, which"
+            raise RefusedError(f"{subject} is listed under `protected`; remove the stream, or the entry.")
+    for other in _neighbours(policy, stream, {_bare(name) for _, name in table.overlaps}):
+        if shared := next((place for place in _places(session, other) if place and place in table.overlaps), None):
+            raise RefusedError(
+                f"{table.name} shares rows with {shared[1]}, which belongs to the stream {other.name}; "
+                "keep only one of the two streams."
+            )
+
+
+def _neighbours(policy: Policy, stream: Stream, names: set[str]) -> list[Stream]:
+    """Other streams in the same database that have a table with one of these bare names."""
     return [
         other
         for other in policy.streams.values()
         if other.name != stream.name
         and other.data_class != "state"
-        and table_names(stream) & table_names(other)
+        and names & table_names(other)
         and policy.source_address(other.source).identity == policy.source_address(stream.source).identity
     ]
 
 
 def table_names(stream: Stream) -> set[str]:
     """The stream's tables, without schema or letter case: enough to rule out that two streams share one."""
-    return {name.rpartition(".")[2].lower() for name in _written_names(stream)}
+    return set(map(_bare, _written_names(stream)))
+
+
+def _bare(name: str) -> str:
+    return name.rpartition(".")[2].lower()
 
 
 def _written_names(parent: Stream | Child) -> list[str]:
@@ -83,7 +100,8 @@ def _describe(session: Session, name: str) -> Table:
             f"{table.name} has no key to tell its rows apart; add a primary key, or a unique index on NOT NULL "
             "columns that are not floats."
         )
-    if clash := next((column for column in table.names if RESERVED in column or column == "archive_period"), None):
+    # In any letter case, because that is how query engines match names.
+    if clash := next((n for n in table.names if RESERVED in n.lower() or n.lower() == "archive_period"), None):
         raise RefusedError(f"The column {table.name}.{clash} has a name that archives use for themselves; rename it.")
     return table
 
@@ -122,7 +140,11 @@ def _check_conditions(session: Session, family: Family) -> None:
     table = session.quote(*family.table.place)
     # Each alone and bare, so that one which only parses beside Ebbtide's own brackets is caught.
     conditions = {"`where`": family.where, "`blocked_by`": family.blocked_by}
-    statements = {what: f"SELECT 1 FROM {table} WHERE 1 = 0 AND {sql}\n" for what, sql in conditions.items() if sql}
+    statements = {
+        what: f"SELECT 1 FROM {table} WHERE 1 = 0 AND {with_strict_names(session, sql)}\n"
+        for what, sql in conditions.items()
+        if sql
+    }
     if reason := family.reason(session):
         statements["The test of which rows may go"] = f"SELECT {reason} FROM {table} LIMIT 0"
     for what, sql in statements.items():

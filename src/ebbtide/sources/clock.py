@@ -68,7 +68,10 @@ class Clock:
         """Each row's instant, or NULL where its time is NULL or unreadable."""
         values = flat(rows[self.column.name])
         if self.unit:
-            return _within(self._from_epoch(values, _TICKS_A_SECOND[self.unit]), EARLIEST_EPOCH)
+            if self.column.kind == "string":
+                # Digits stored as text sort after every number, where no range of due times would find them.
+                values = only_where(pc.is_valid(flat(rows[self.column.exact_name])), values)
+            return _within(_from_epoch(values, _TICKS_A_SECOND[self.unit]), EARLIEST_EPOCH)
         if self.is_text:
             return self._from_text(only_where(pc.is_null(flat(rows[self.column.exact_name])), values))
         if self.column.kind == "timestamptz":
@@ -132,16 +135,28 @@ class Clock:
             _within(cast_or_null(zoned, pa.timestamp("us", "UTC")).cast(pa.int64())),
         )
 
-    @staticmethod
-    def _from_epoch(values: pa.Array, ticks: int) -> pa.Array:
-        if not pa.types.is_integer(values.type):
-            micros = pc.floor(pc.multiply(cast_or_null(values, pa.float64()), 10**6 / ticks))
-            return only_where(pc.less(pc.abs(micros), float(LATEST)), micros).cast(pa.int64())
-        values = cast_or_null(values, pa.int64())
-        if ticks > 10**6:
-            return pc.divide(values, ticks // 10**6)
-        factor = 10**6 // ticks
-        return pc.multiply(_within(values, 0, LATEST // factor), factor)
+
+def _from_epoch(values: pa.Array, ticks: int) -> pa.Array:
+    whole, fraction = (cast_or_null(values, pa.int64()), None) if pa.types.is_integer(values.type) else _split(values)
+    if ticks > 10**6:
+        return pc.divide(whole, ticks // 10**6)
+    factor = 10**6 // ticks
+    micros = pc.multiply(_within(whole, 0, LATEST // factor), factor)
+    if fraction is None:
+        return micros
+    extra = pc.floor(pc.multiply(fraction, factor)).cast(pa.int64())
+    return pc.add(micros, pc.max_element_wise(pc.min_element_wise(extra, factor - 1), 0))
+
+
+def _split(numbers: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """The whole part exactly, since a float could round it across midnight, and the fraction roughly."""
+    floats = cast_or_null(numbers, pa.float64())
+    fits = pc.less(pc.abs(floats), 9.2e18)
+    floats, numbers = only_where(fits, floats), only_where(fits, numbers)
+    whole = (numbers if pa.types.is_decimal(numbers.type) else floats).cast(pa.int64(), safe=False)
+    if pa.types.is_string(numbers.type):
+        whole = pc.coalesce(only_where(pc.ascii_is_decimal(numbers), numbers).cast(pa.int64()), whole)
+    return whole, pc.subtract(floats, whole.cast(pa.float64(), safe=False))
 
 
 def _within(values: pa.Array, low: int = EARLIEST, high: int = LATEST) -> pa.Array:

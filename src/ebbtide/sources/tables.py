@@ -116,7 +116,10 @@ class Index:
 
 @dataclass(frozen=True)
 class Table(Definition):
-    """A live table. `signature` changes whenever anything here, or anything that makes it safe, does."""
+    """A live table. `signature` changes whenever anything here, or anything that makes it safe, does.
+
+    `overlaps` are the other tables through which some of its rows can be seen: its partitions and its ancestors.
+    """
 
     signature: str = ""
     indexes: tuple[Index, ...] = ()
@@ -125,6 +128,7 @@ class Table(Definition):
     delete_triggers: tuple[str, ...] = ()
     has_insert_triggers: bool = False
     comment: str = ""
+    overlaps: tuple[tuple[str, str], ...] = ()
 
     @property
     def place(self) -> tuple[str, str]:
@@ -140,7 +144,8 @@ class Table(Definition):
 
 def choose_key(columns: Iterable[Column], indexes: Iterable[Index]) -> tuple[str, ...]:
     """The primary key, or else the shortest unique index without NULLs; nothing if there is neither."""
-    usable = {column.name: column for column in columns if not column.kind.startswith("float")}
+    # Equal floats can differ (0 and -0), except under SQLite's numeric affinity, which makes whole ones integers.
+    usable = {c.name: c for c in columns if not c.kind.startswith("float") or c.codec == "numeric"}
     candidates = [
         index
         for index in indexes

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from ebbtide.errors import RefusedError, SourceError, TransientError
+from ebbtide.sources.mysql.errors import DeniedError
 from ebbtide.sources.mysql.values import classify
 from ebbtide.sources.tables import Column, ForeignKey, Index, Table, choose_key
 
@@ -152,6 +153,7 @@ def describe(session: "Connection", place: tuple[str, str]) -> Table:
         raise RefusedError(
             f"{name} uses the {engine} engine, whose deletes may survive a rollback; convert it to InnoDB."
         )
+    _probe(session, f"SHOW CREATE TABLE {session.quote(*place)}", f"read all of {name}", "SELECT")
     signed, columns = signature(session, place), _columns(session, place)
     # The catalog leaves out the columns that the account has no right to read.
     if len(re.findall(r'^  [`"]', _creation(session, place), re.MULTILINE)) > len(columns):
@@ -188,6 +190,9 @@ def admit(session: "Connection", table: Table, purging: bool) -> None:
         raise RefusedError("The server's max_allowed_packet is below 4 MB, which can blank values; raise it.")
     columns = session.quote_all(table.names)
     _probe(session, f"SELECT {columns} FROM {session.quote(*table.place)} LIMIT 0", f"read all of {name}", "SELECT")
+    for key in table.referrers:
+        reading = f"SELECT {session.quote_all(key.columns)} FROM {session.quote(*key.child)} LIMIT 0"
+        _probe(session, reading, f"read {'.'.join(key.child)}, which refers to {name}", "SELECT")
     if not purging:
         return
     _probe(
@@ -209,7 +214,5 @@ def admit(session: "Connection", table: Table, purging: bool) -> None:
 def _probe(session: "Connection", sql: str, action: str, privilege: str) -> None:
     try:
         session.rows(sql)
-    except SourceError as error:
-        if "denied" not in str(error):
-            raise
+    except DeniedError:
         raise RefusedError(f"This account cannot {action}; grant it {privilege} on the table.") from None

@@ -18,11 +18,16 @@ from ebbtide.errors import (
 _CONTENTION = {1020, 1205, 1213}
 _TIMEOUT = {1317, 1969, 3024}
 _LOST = {0, 1040, 1053, 1158, 1159, 1160, 1161, 1927, 2002, 2003, 2006, 2013, 2014, 4031}
+_DENIED = {1044, 1142, 1143, 1227}
 _NO_PARENT = {1216, 1452}
 _REJECTED = {1048, 1062, 1264, 1265, 1292, 1364, 1366, 1406, 1526, 1586, 3819, 4025}
 # Errors whose messages speak of objects and resources, never of a row's values.
 _QUOTABLE = {1021, 1044, 1045, 1046, 1049, 1050, 1052, 1054, 1059, 1071, 1103, 1114, 1130, 1142, 1143, 1146, 1153, 1170}
 _QUOTABLE |= {1176, 1227, 1290, 1305, 1364, 1451, 1698, 1792, 2026, 3159, *_CONTENTION, *_TIMEOUT, *_LOST, *_NO_PARENT}
+
+
+class DeniedError(SourceError):
+    """The account lacks a privilege. Known by its code, since the server's messages come in many languages."""
 
 
 def translate(code: int, text: str) -> SourceError:
@@ -41,7 +46,7 @@ def translate(code: int, text: str) -> SourceError:
         return TransientError(f"The connection to MySQL failed ({message}); check the server and run again.")
     if code in _NO_PARENT | _REJECTED:
         return (MissingParentError if code in _NO_PARENT else RejectedRowError)(f"MySQL rejected a value ({message}).")
-    return SourceError(f"MySQL reported {message}.")
+    return (DeniedError if code in _DENIED else SourceError)(f"MySQL reported {message}.")
 
 
 @contextmanager

@@ -24,6 +24,9 @@ _FIXED = {
 }
 _UNICODE = ("utf8", "utf8mb3", "utf8mb4")
 _NOT_JSON = b"lossy"
+_PLAIN_LABEL = re.compile(r"[ ->@-\[\]-~]+")  # Printable ASCII, less the question mark and the backslash.
+# Where a lone surrogate can be stored, and how Python spells that character set.
+_SURROGATE_CODECS = {"charset:ucs2": "utf-16-be", "charset:utf32": "utf-32-be"}
 
 
 def classify(
@@ -42,8 +45,9 @@ def classify(
         return f"decimal(38,{min(scale, 18)})", "wide_decimal", True
     if data_type in ("enum", "set"):
         members = re.findall(r"'((?:[^']|'')*)'", column_type)
-        # The catalog shows '?' for a character that it cannot hold, so such labels prove nothing.
-        plain = len({m.lower() for m in members}) == len(members) and all(m and "?" not in m for m in members)
+        # A collation may take two labels for one, and the catalog shows '?' for a character that it cannot hold.
+        distinct = len({member.lower() for member in members}) == len(members)
+        plain = distinct and charset != "binary" and all(map(_PLAIN_LABEL.fullmatch, members))
         return "string", data_type if plain else "numbered", True
     if charset and charset != "binary":
         return "string", "utf8" if charset in _UNICODE else f"charset:{charset}", True
@@ -61,11 +65,11 @@ def project(pick: Pick, packed: bool) -> list[str]:
     sql, codec = pick.sql, pick.column.codec
 
     def raw(expression: str) -> str:
-        return f"HEX({expression})" if packed else f"CAST({expression} AS BINARY)"
+        return f"HEX({expression})" if packed else _as_bytes(expression)
 
     text = f"CONVERT({sql} USING utf8mb4)"
     if codec.startswith("charset:"):
-        survives = f"CAST(CONVERT({text} USING {codec[8:]}) AS BINARY) = CAST({sql} AS BINARY)"
+        survives = _as_bytes(f"CONVERT({text} USING {codec[8:]})") + f" = {_as_bytes(sql)}"
         return [text, f"IF({survives}, NULL, {raw(sql)})"]
     if codec == "wide_decimal":
         scale = pick.column.type.scale
@@ -81,6 +85,11 @@ def project(pick: Pick, packed: bool) -> list[str]:
         "numbered": [text, f"CAST({sql} AS UNSIGNED)"],
         "binary": [f"HEX({sql})" if packed else sql],
     }.get(codec, [sql])
+
+
+def _as_bytes(sql: str) -> str:
+    """Not CAST, which cuts a value short at max_allowed_packet."""
+    return f"CONVERT({sql} USING binary)"
 
 
 def decode(column: Column, fields: list[pa.Array], packed: bool) -> dict[str, pa.Array]:
@@ -100,9 +109,10 @@ def decode(column: Column, fields: list[pa.Array], packed: bool) -> dict[str, pa
         native = _parse_temporal(text, column)
         exact = only_where(pc.is_null(native), text) if native.null_count > text.null_count else None
     elif column.codec == "utf8" or column.codec.startswith("charset:"):
-        native, exact = _parse_text(first, column.codec == "utf8")
+        native, exact = _parse_text(first, column)
         if len(fields) > 1 and fields[1].null_count < len(first):
-            exact = pc.utf8_lower(fields[1].view(pa.string())) if packed else to_hex(fields[1])
+            stored = pc.utf8_lower(fields[1].view(pa.string())) if packed else to_hex(fields[1])
+            exact = stored if exact is None else pc.coalesce(stored, exact)
     else:
         native, exact = first.cast(pa.string()).cast(column.type), fields[1].cast(pa.string())
     return {column.name: native, column.exact_name: pa.nulls(len(first), pa.string()) if exact is None else exact}
@@ -112,18 +122,32 @@ def _parse_temporal(text: pa.Array, column: Column) -> pa.Array:
     if column.kind == "date":
         return cast_or_null(text, column.type)
     if column.kind == "time":
-        text = concatenate(b"1970-01-01 ", text).view(pa.string())
+        # Durations are common, and each distinct value that fails the cast is slow.
+        of_a_day = only_where(pc.match_substring_regex(text, r"^([01]\d|2[0-3]):"), text)
+        text = concatenate(b"1970-01-01 ", of_a_day).view(pa.string())
     return cast_or_null(text, pa.timestamp("us")).cast(column.type)
 
 
-def _parse_text(values: pa.Array, keep_bytes: bool) -> tuple[pa.Array, pa.Array | None]:
+def _parse_text(values: pa.Array, column: Column) -> tuple[pa.Array, pa.Array | None]:
     """The server lets in bytes that are not UTF-8, such as lone surrogates."""
     try:
         return values.cast(pa.string()), None
     except pa.ArrowInvalid:
-        invalid = pc.is_null(cast_or_null(values, pa.string()))
+        invalid = only_where(pc.is_null(cast_or_null(values, pa.string())), values)
         nearest = pa.array([value and value.decode(errors="replace") for value in values.to_pylist()], pa.string())
-        return nearest, only_where(invalid, to_hex(values)) if keep_bytes else None
+        stored = [value and _as_stored(value, column) for value in invalid.to_pylist()]
+        return nearest, to_hex(pa.array(stored, pa.binary()))
+
+
+def _as_stored(sent: bytes, column: Column) -> bytes:
+    if column.codec == "utf8":
+        return sent
+    try:
+        return sent.decode(errors="surrogatepass").encode(_SURROGATE_CODECS[column.codec], "surrogatepass")
+    except (KeyError, UnicodeError):
+        raise RefusedError(
+            f"{column.name} holds text that is not valid in its character set; leave those rows out with `where`."
+        ) from None
 
 
 def literals(column: Column, rows: pa.Table, backslashes_escape: bool) -> pa.Array:

@@ -3,13 +3,17 @@
 import hashlib
 from typing import Any
 
-from ebbtide.errors import RefusedError, SourceError
+from ebbtide.errors import RefusedError
 from ebbtide.sources.base import Session
+from ebbtide.sources.postgresql.errors import ServerError
 from ebbtide.sources.postgresql.values import classify
-from ebbtide.sources.tables import Column, ForeignKey, Index, Table, choose_key
+from ebbtide.sources.tables import Column, ForeignKey, Index, Table, choose_key, schema_of
 
 _KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 _DELETE, _INSERT = 8, 4  # Bits of pg_trigger.tgtype.
+_MOST_FIELDS = 1600  # A query gives at most 1,664, and Ebbtide adds a few of its own.
+_DENIED = "42501"
+_REPLICA_IDENTITY_FAULTS = ("55000", "42P10")
 
 _TREE = "SELECT {oid}::oid UNION SELECT relid::oid FROM pg_partition_tree({oid})"
 
@@ -69,6 +73,12 @@ WHERE k.contype = 'f' AND k.{{side}} IN ({{tree}})
 ORDER BY 2, 3, 1
 """
 
+_OVERLAPS = """
+WITH RECURSIVE above(id) AS (SELECT {oid}::oid UNION SELECT inhparent FROM pg_inherits JOIN above ON inhrelid = id)
+SELECT nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+WHERE c.oid = ANY (ARRAY(TABLE above) || ARRAY({tree})) AND c.oid <> {oid} ORDER BY 1, 2
+"""
+
 
 def oid_of(session: Session, place: tuple[str, str]) -> str:
     return f"{session.literal(session.quote(*place))}::regclass"
@@ -82,10 +92,15 @@ def _ask(session: Session, template: str, place: tuple[str, str], **more: str) -
 def find(session: Session, name: str) -> tuple[str, str] | None:
     for spelling in (name, name.lower()):
         for parts in ((spelling,), spelling.split(".", 1)):
-            rows = session.rows(
-                "SELECT nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
-                f"WHERE c.oid = to_regclass({session.literal(session.quote(*parts))})"
-            )
+            try:
+                rows = session.rows(
+                    "SELECT nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+                    f"WHERE c.oid = to_regclass({session.literal(session.quote(*parts))})"
+                )
+            except ServerError as error:
+                if error.state != _DENIED:
+                    raise
+                raise RefusedError(f"This role cannot reach {name}; grant it USAGE on the schema.") from None
             if rows:
                 return rows[0][0], rows[0][1]
     return None
@@ -125,6 +140,11 @@ def describe(session: Session, place: tuple[str, str]) -> Table:
         Column(name, sql_type, *classify(base_type, base_sql), nullable, generated)
         for name, sql_type, base_type, base_sql, nullable, generated in _ask(session, _COLUMNS, place)
     )
+    if len(schema_of(columns)) > _MOST_FIELDS:
+        raise RefusedError(
+            f"{place[1]} has too many columns to read in one statement; the limit is {_MOST_FIELDS}, "
+            "with each date, time and numeric counted twice."
+        )
     triggers = _ask(
         session,
         "SELECT tgname::text, tgtype::int FROM pg_trigger "
@@ -144,6 +164,7 @@ def describe(session: Session, place: tuple[str, str]) -> Table:
         delete_triggers=tuple(sorted({name for name, events in triggers if events & _DELETE})),
         has_insert_triggers=any(events & _INSERT for _, events in triggers),
         comment=comment or "",
+        overlaps=tuple(_ask(session, _OVERLAPS, place)),
     )
 
 
@@ -182,10 +203,10 @@ def admit(session: Session, table: Table, purging: bool, locking: bool) -> None:
     if purging:
         try:
             session.explain(f"DELETE FROM {session.quote(*table.place)}")
-        except SourceError as error:
-            if "replica identity" not in str(error):
+        except ServerError as error:
+            if error.state not in _REPLICA_IDENTITY_FAULTS:
                 raise
             raise RefusedError(
-                f"{table.name} is published for replication but has no replica identity, so deletes would fail; "
-                "set one with ALTER TABLE ... REPLICA IDENTITY."
+                f"{table.name} is published for replication without a replica identity that covers the publication, "
+                "so deletes would fail; set one with ALTER TABLE ... REPLICA IDENTITY."
             ) from None

@@ -18,6 +18,14 @@ from ebbtide.errors import (
 _QUOTABLE = ("08", "0A", "25", "28", "3D", "3F", "40", "42", "53", "54", "55", "57", "58")
 
 
+class ServerError(SourceError):
+    """Callers go by `state`, since the server's messages come in many languages."""
+
+    def __init__(self, message: str, state: str) -> None:
+        super().__init__(message)
+        self.state = state
+
+
 def translate(state: str | None, message: str, constraint: str | None = None) -> SourceError:
     message = message.strip().splitlines()[0].rstrip(".") if message.strip() else "no reason given"
     if state and not state.startswith(_QUOTABLE):
@@ -36,7 +44,7 @@ def translate(state: str | None, message: str, constraint: str | None = None) ->
     if state.startswith(("22", "23")):
         kind = MissingParentError if state == "23503" else RejectedRowError
         return kind(f"PostgreSQL rejected a value ({message}{f', constraint {constraint}' if constraint else ''}).")
-    return SourceError(f"PostgreSQL reported: {message}.")
+    return ServerError(f"PostgreSQL reported: {message}.", state)
 
 
 @contextmanager

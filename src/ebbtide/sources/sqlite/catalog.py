@@ -10,6 +10,7 @@ from ebbtide.sources.base import Session
 from ebbtide.sources.sqlite.values import classify
 from ebbtide.sources.tables import Column, ForeignKey, Index, Table, choose_key
 
+_MOST_COLUMNS = 980  # A query gives at most 2,000 fields, and each column takes two.
 _COMMENT = re.compile(r"/\* (.*?) \*/")
 _NAME = r"""(?:"(?:[^"]|"")*"|'(?:[^']|'')*'|`(?:[^`]|``)*`|\[[^\]]*\]|[\w$]+)"""
 _GAP = r"(?:\s|--[^\n]*\n|/\*.*?\*/)*"
@@ -82,8 +83,10 @@ def describe(session: Session, place: tuple[str, str]) -> Table:
             f'SELECT name, type, "notnull", hidden FROM pragma_table_xinfo({name})'
         )
     )
+    if len(columns) > _MOST_COLUMNS:
+        raise RefusedError(f"{place[1]} has {len(columns)} columns, and one statement can read only {_MOST_COLUMNS}.")
     found = indexes(session, place)
-    if rowid := next((index.columns for index in found if index.name == "rowid"), None):
+    if rowid := next((index.columns for index in found if index.primary and index.name == "rowid"), None):
         columns = tuple(replace(c, nullable=False, codec="rowid") if c.name in rowid else c for c in columns)
     triggers = [
         (trigger, match[1].upper() if (match := _TRIGGER_EVENT.match(sql)) else "DELETE")

@@ -1,6 +1,7 @@
 """How SQLite's values travel. Any column can hold any type, so each has a usual one and an exact companion."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from ebbtide.sources.arrays import concatenate, flat, to_hex
 from ebbtide.sources.tables import Column
 
 _WHOLE_FLOATS = 2**53
+_REPLACED = re.compile("[\ufffe\uffff]")
 
 
 def classify(declared: str) -> tuple[str, str]:
@@ -55,7 +57,9 @@ def _split(column: Column, storage: str, value: Any, encoding: str) -> tuple[Any
         return (value, None) if column.kind == "binary" else (None, f"blob:{value.hex()}")
     if storage == "text":
         text = value.decode(encoding, errors="replace")
-        exact = f"text:{text}" if text.encode(encoding) == value else f"textbytes:{value.hex()}"
+        # On the way into a UTF-16 database, SQLite replaces these two characters.
+        survives = text.encode(encoding) == value and (encoding == "UTF-8" or not _REPLACED.search(text))
+        exact = f"text:{text}" if survives else f"textbytes:{value.hex()}"
         if column.kind == "string":
             return text, None if exact.startswith("text:") else exact
         return value if column.kind == "binary" else None, exact
