@@ -126,3 +126,20 @@ def test_many_rows_with_one_time_are_neither_skipped_nor_repeated(db, project, m
 
     round_trip(project, "t", chunk_rows=500)
     assert (project.archived("s", "id"), len(project.data_files("s"))) == ([(key,) for key in keys], 10)
+
+
+@only("postgresql", "sqlite")
+def test_an_index_that_is_stricter_than_its_column_is_no_key(db, project):
+    """The condition that names the old row would name the young one too."""
+    loose, strict = ("loose", '"C"') if db.dialect == "postgresql" else ("NOCASE", "BINARY")
+    if db.dialect == "postgresql":
+        db.execute("CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+    db.execute(
+        f"""CREATE TABLE t (id text COLLATE {loose} NOT NULL, created_at date);
+        CREATE UNIQUE INDEX strict ON t (id COLLATE {strict});
+        INSERT INTO t VALUES ('a', '2020-01-01'), ('A', '2999-01-01')"""
+    )
+    declare(project, "t")
+    assert_refused(project, "t", "add a primary key")
+    db.execute("UPDATE t SET id = 'b' WHERE created_at > '2021-01-01'; CREATE UNIQUE INDEX usual ON t (id)")
+    round_trip(project, "t", stay=1)

@@ -19,12 +19,15 @@ def make(db, kind: str, *values: str) -> None:
     [
         ("varchar(9) CHARACTER SET ucs2", ["x'0061d800'", "'a'", "NULL"]),
         ("varchar(9) CHARACTER SET utf32", ["x'0000dfff'", "'a'"]),
+        ("uuid", ["'ffffffff-0000-1000-8000-000000000001'", "NULL"]),
+        ("inet6", ["'::ffff:192.0.2.1'", "'2001:db8::1'"]),
+        ("text COMPRESSED", ["REPEAT('é', 999)", "''"]),
         ("set('é', '🌊')", ["1", "2", "3"]),
         ("enum('a\\\\b', 'c\\nd', 'e,f')", ["1", "2", "3"]),
         ("enum(x'ff', x'fe') CHARACTER SET binary", ["1", "2"]),
     ],
 )
-def test_text_that_unicode_would_blur(db, project, kind, values):
+def test_rarer_types_and_text_that_unicode_would_blur(db, project, kind, values):
     make(db, kind, *values)
     round_trip(project, "t")
 

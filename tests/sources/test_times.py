@@ -155,3 +155,19 @@ def test_the_servers_zone_may_change_between_archive_and_purge(db, project, set_
         declare(project, "t", purge=purge)
         succeed(project, "run", "--before", "2020-01-02")
     assert (periods(project), db.rows("SELECT id FROM t")) == ({"2020-01-01": [0]}, [(1,)])
+
+
+@only("sqlite")
+def test_a_datetime_column_full_of_numbers_needs_its_unit(db, project):
+    make(db, "DATETIME", [MIDNIGHT, None])
+    declare(project, "t")
+    assert_refused(project, "t", "give their unit")
+
+
+def test_the_time_may_be_a_generated_column(db, project):
+    kind = "date GENERATED ALWAYS AS (made) " + ("STORED" if db.dialect == "postgresql" else "VIRTUAL")
+    db.execute(
+        f"""CREATE TABLE t (id int PRIMARY KEY, made date, created_at {kind}); CREATE INDEX i ON t (created_at);
+        INSERT INTO t (id, made) VALUES (1, '2020-01-01'), (2, '2999-01-01')"""
+    )
+    round_trip(project, "t", stay=1)

@@ -7,7 +7,7 @@ from ebbtide.errors import RefusedError, SourceError, TransientError
 from ebbtide.policy import Child, Policy, Stream
 from ebbtide.sources import Session
 from ebbtide.sources.batch import ROOT
-from ebbtide.sources.clock import EARLIEST_EPOCH, LATEST, Clock
+from ebbtide.sources.clock import EARLIEST_EPOCH, LATEST, Clock, needs_unit
 from ebbtide.sources.conditions import with_strict_names
 from ebbtide.sources.family import Family, Member
 from ebbtide.sources.tables import RESERVED, Table
@@ -157,18 +157,21 @@ def _check_conditions(session: Session, family: Family) -> None:
 
 
 def _check_unit(session: Session, family: Family) -> None:
-    """A wrong unit puts every row in 1970 or in the far future."""
+    """A wrong unit puts every row in 1970 or in the far future, and a missing one makes every time unreadable."""
     clock = family.clock
-    if not clock.unit:
-        return
-    column = session.picks(family.table, [clock.column.name])[0].sql
+    column, name = session.picks(family.table, [clock.column.name])[0].sql, f"{family.table.name}.{clock.column.name}"
 
     def any_row(condition: str) -> bool:
         return bool(session.rows(f"SELECT 1 FROM {session.quote(*family.table.place)} WHERE {condition} LIMIT 1"))
 
+    # SQLite keeps numbers in a DATETIME column as they are, and sorts them before all text.
+    if clock.is_text and not any_row(f"{column} >= ''") and any_row(f"{column} < ''"):
+        raise needs_unit(family.table, clock.column.name)
+    if not clock.unit:
+        return
     seconds = EARLIEST_EPOCH // 10**6
     if not any_row(clock.between(column, EARLIEST_EPOCH, LATEST)) and any_row(f"{column} BETWEEN {seconds} AND 9e18"):
         raise RefusedError(
-            f"Read in {clock.unit}, every time in {family.table.name}.{clock.column.name} is in 1970 or far in the "
-            "future; correct `unit` (s, ms, us or ns)."
+            f"Read in {clock.unit}, every time in {name} is in 1970 or far in the future; "
+            "correct `unit` (s, ms, us or ns)."
         )

@@ -42,9 +42,7 @@ class Clock:
         numeric = column.is_integer or column.kind.startswith(("float", "decimal"))
         text = loose and column.kind == "string"
         if numeric and not unit:
-            raise RefusedError(
-                f"{table.name}.{name} holds numbers; give their unit, as in `time: {{column: {name}, unit: s}}`."
-            )
+            raise needs_unit(table, name)
         if unit and not (numeric or (text and column.codec != "text")):
             raise RefusedError(f"{table.name}.{name} is {column.sql_type}, not a number; remove `unit` from `time`.")
         if not (numeric or text or column.kind in ("timestamp", "timestamptz", "date")):
@@ -134,6 +132,12 @@ class Clock:
             self._from_wall(cast_or_null(naive, pa.timestamp("us"))),
             _within(cast_or_null(zoned, pa.timestamp("us", "UTC")).cast(pa.int64())),
         )
+
+
+def needs_unit(table: Definition, name: str) -> RefusedError:
+    return RefusedError(
+        f"{table.name}.{name} holds numbers; give their unit, as in `time: {{column: {name}, unit: s}}`."
+    )
 
 
 def _from_epoch(values: pa.Array, ticks: int) -> pa.Array:

@@ -55,8 +55,14 @@ JOIN pg_attribute a ON attrelid = {oid} AND a.attnum = base.attnum ORDER BY a.at
 _NAMES = """ARRAY(SELECT attname::text FROM unnest({numbers}) WITH ORDINALITY AS parts(number, place)
   LEFT JOIN pg_attribute ON attrelid = {table} AND attnum = number ORDER BY place)"""
 
+# An index in another collation may keep apart two values that the column's own `=` takes for one.
 _INDEXES = f"""
-SELECT relname::text, {_NAMES.format(numbers="indkey[0:indnkeyatts - 1]", table="indrelid")}, indisunique, indisprimary
+SELECT relname::text, {_NAMES.format(numbers="indkey[0:indnkeyatts - 1]", table="indrelid")},
+       indisunique AND NOT EXISTS (
+         SELECT FROM unnest(indkey::int2[], indcollation::oid[]) AS parts(number, used)
+         JOIN pg_attribute ON attrelid = indrelid AND attnum = number JOIN pg_collation o ON o.oid = attcollation
+         WHERE used <> attcollation AND NOT collisdeterministic),
+       indisprimary
 FROM pg_index JOIN pg_class c ON c.oid = indexrelid JOIN pg_am am ON am.oid = relam
 WHERE indrelid = {{oid}} AND indisvalid AND indpred IS NULL AND amname = 'btree' ORDER BY relname
 """

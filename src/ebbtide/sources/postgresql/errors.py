@@ -41,6 +41,11 @@ def translate(state: str | None, message: str, constraint: str | None = None) ->
         if "authentication" in message or "does not exist" in message or "no password" in message:
             return SourceError(f"PostgreSQL refused the connection ({message}); check the source's URL.")
         return TransientError(f"The connection to PostgreSQL failed ({message}); check the server and run again.")
+    if state in ("22021", "22P05"):
+        return RejectedRowError(
+            f"Some text is not valid in PostgreSQL's encoding or has no equal in it ({message}); "
+            "correct those rows, or leave them out with `where`."
+        )
     if state.startswith(("22", "23")):
         kind = MissingParentError if state == "23503" else RejectedRowError
         return kind(f"PostgreSQL rejected a value ({message}{f', constraint {constraint}' if constraint else ''}).")

@@ -11,6 +11,7 @@ from ebbtide.sources.sqlite.values import classify
 from ebbtide.sources.tables import Column, ForeignKey, Index, Table, choose_key
 
 _MOST_COLUMNS = 980  # A query gives at most 2,000 fields, and each column takes two.
+_KEPT_APART = {"BINARY": "'A', 'a '", "NOCASE": "'a '", "RTRIM": "'A'"}  # From 'a', by each built-in collation.
 _COMMENT = re.compile(r"/\* (.*?) \*/")
 _NAME = r"""(?:"(?:[^"]|"")*"|'(?:[^']|'')*'|`(?:[^`]|``)*`|\[[^\]]*\]|[\w$]+)"""
 _GAP = r"(?:\s|--[^\n]*\n|/\*.*?\*/)*"
@@ -40,12 +41,24 @@ def _primary_key(session: Session, name: str) -> tuple[str, ...]:
     return tuple(row[0] for row in rows)
 
 
+def _blurs(session: Session, place: tuple[str, str], column: str, collation: str) -> bool:
+    """Whether `=` on the column takes for one value two that an index in this collation keeps apart."""
+    if collation not in _KEPT_APART:
+        return False
+    # No pragma gives a column's collation, but a compound query inherits that of its first arm.
+    sample = f"SELECT {session.quote(column)} AS v FROM {session.quote(*place)} WHERE 0 UNION ALL SELECT 'a' LIMIT 1"
+    return bool(session.value(f"SELECT v IN ({_KEPT_APART[collation]}) FROM ({sample})"))
+
+
 def indexes(session: Session, place: tuple[str, str]) -> tuple[Index, ...]:
     found = []
     listing = f'SELECT name, "unique", origin FROM pragma_index_list({session.literal(place[1])}) WHERE NOT partial'
     for name, unique, origin in session.rows(listing):
-        parts = session.rows(f"SELECT name FROM pragma_index_xinfo({session.literal(name)}) WHERE key ORDER BY seqno")
-        found.append(Index(name, tuple(part[0] or "" for part in parts), bool(unique), origin == "pk"))
+        parts = session.rows(
+            f"SELECT name, upper(coll) FROM pragma_index_xinfo({session.literal(name)}) WHERE key ORDER BY seqno"
+        )
+        unique = bool(unique) and not any(column and _blurs(session, place, column, coll) for column, coll in parts)
+        found.append(Index(name, tuple(column or "" for column, _ in parts), unique, origin == "pk"))
     if not any(index.primary for index in found) and (key := _primary_key(session, place[1])):
         found.append(Index("rowid", key, unique=True, primary=True))
     return tuple(found)
