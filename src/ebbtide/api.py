@@ -14,6 +14,7 @@ from ebbtide.policy import Duration, Policy, load_policy
 if TYPE_CHECKING:
     from ebbtide.lifecycle.approving import StreamApproval
     from ebbtide.lifecycle.checking import StreamCheck
+    from ebbtide.lifecycle.pausing import StreamPause
     from ebbtide.lifecycle.planning import StreamPlan
     from ebbtide.lifecycle.rebuilding import StreamRebuild
     from ebbtide.lifecycle.restoring import StreamRestore
@@ -74,6 +75,20 @@ class Ebbtide:
         control = Control(stop, Duration.parse(max_time).seconds if max_time is not None else None)
         with Workspace(self.policy, writing=True) as workspace:
             return run(workspace, streams, control, Options(before, finish_only, fail_fast, progress, count_first))
+
+    def pause(self, *streams: str, by: str | None = None, reason: str | None = None) -> "Result[StreamPause]":
+        """Hold the streams back on every host. A running job stops between two transactions, within a second."""
+        from ebbtide.lifecycle.pausing import set_paused
+
+        with Workspace(self.policy) as workspace:
+            return set_paused(workspace, streams, True, by, reason)
+
+    def resume(self, *streams: str, by: str | None = None, reason: str | None = None) -> "Result[StreamPause]":
+        """End a `pause`."""
+        from ebbtide.lifecycle.pausing import set_paused
+
+        with Workspace(self.policy) as workspace:
+            return set_paused(workspace, streams, False, by, reason)
 
     def status(self, *streams: str, chunks: bool = False, offline: bool = False) -> "StatusResult":
         """Boundaries, backlog and blockers. With `offline`, only what the records say."""

@@ -70,7 +70,11 @@ def run_demo(folder: Path, rows: int, narrate: Narrator | None = None) -> DemoRe
         for problem in done.streams["api_log"].problems:
             raise EbbtideError(problem.message)
 
-    _prepare(folder, rows)
+    try:
+        _prepare(folder, rows)
+    except (OSError, sqlite3.Error) as error:
+        reason = getattr(error, "strerror", error)
+        raise PolicyError(f"Cannot write in {folder} ({reason}); name another folder with --folder.") from None
     tell(
         f"{folder / 'shop.db'} has {rows:,} log rows from the last {_DAYS} days. Its policy keeps 30 days online.",
         None,
@@ -106,11 +110,8 @@ def _prepare(folder: Path, rows: int) -> None:
             raise PolicyError(f"{folder} holds files that the demo did not write; name an empty folder with --folder.")
         for name in present - {_MARKER}:
             shutil.rmtree(folder / name) if (folder / name).is_dir() else (folder / name).unlink()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / _MARKER).touch()
-    except OSError as error:
-        raise PolicyError(f"Cannot write in {folder} ({error.strerror}); name another folder with --folder.") from None
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).touch()
     (folder / "ebbtide.yaml").write_text(_POLICY)
     with closing(sqlite3.connect(folder / "shop.db")) as database:
         database.executescript(_TABLES.format(rows=rows, seconds=_DAYS * 86400))

@@ -8,7 +8,8 @@ from ebbtide.policy import load_policy
 
 
 @pytest.fixture(autouse=True)
-def _plain_environment(monkeypatch):
+def _plain_environment(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
     for name in list(os.environ):
         if name.startswith(("PG", "AWS_", "EBBTIDE_")):
             monkeypatch.delenv(name)

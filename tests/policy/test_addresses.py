@@ -3,6 +3,8 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from ebbtide.errors import PolicyError
+from ebbtide.policy.mysql import mysql_settings
+from ebbtide.policy.servers import split_server_url
 
 
 @pytest.mark.parametrize(
@@ -86,3 +88,21 @@ def test_a_password_in_its_own_variable_may_hold_any_character(load, monkeypatch
 )
 def test_a_misplaced_or_malformed_url_is_refused_unseen(refusal, settings):
     assert "hunter" not in refusal(**settings)
+
+
+@pytest.mark.parametrize(
+    ("url", "filed", "expected"),
+    [
+        ("mysql://db/app", "host=other\nport=1\nsocket=/s", {"host": "db", "port": "3306", "unix_socket": None}),
+        ("mysql:///app", "host=other\nport=1\nsocket=/s", {"host": "other", "port": "1", "unix_socket": None}),
+        ("mysql://db/app", "user=me\npassword='a#b\\sc' # note", {"user": "me", "password": "a#b c"}),
+        ("mysql://you@db/app", "user=me\npassword=mine", {"user": "you", "password": None}),
+        ("mysql://db/app", "ssl-verify-server-cert\nprompt=x", {"ssl_mode": "verify_identity"}),
+        ("mysql://db/app?ssl=true", "skip-ssl", {"ssl_mode": "required"}),
+        ("mysql://db/app?ssl_ca=/ca", "skip-ssl", {"ssl_mode": "verify_ca"}),
+    ],
+)
+def test_the_mysql_option_file_fills_only_gaps(tmp_path, url, filed, expected):
+    (tmp_path / ".my.cnf").write_text(f"[client]\n{filed}\n")
+    settings = mysql_settings(split_server_url(url.removeprefix("mysql://")))
+    assert {key: settings.get(key) for key in expected} == expected

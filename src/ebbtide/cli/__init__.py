@@ -1,6 +1,8 @@
 """The command line: one module a command, each a thin call into the library."""
 
 import gc
+import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
@@ -8,7 +10,8 @@ from typing import Annotated, NoReturn
 import typer
 
 import ebbtide
-from ebbtide.cli import approve, check, demo, ledger, plan, restore, run, status, verify
+from ebbtide.cli import approve, check, demo, ledger, pause, plan, restore, run, status, verify
+from ebbtide.cli.output import print_error, say
 
 _PLAIN = {"rich_markup_mode": None, "add_completion": False, "pretty_exceptions_enable": False, "no_args_is_help": True}
 
@@ -20,6 +23,8 @@ for command in (
     approve.approve,
     run.run,
     status.status,
+    pause.pause,
+    pause.resume,
     verify.verify,
     restore.restore,
 ):
@@ -45,14 +50,29 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and give its exit code."""
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        app(arguments, prog_name="ebbtide")
+        code = app(arguments, prog_name="ebbtide", standalone_mode=False)
+    except typer.TyperException as error:
+        if "--json" in arguments:
+            print_error(ebbtide.Exit.USAGE, "usage", error.format_message())
+        context = getattr(error, "ctx", None)
+        is_help = error.format_message().startswith("Usage:")
+        hint = f" See `{context.command_path} --help`." if context and not is_help else ""
+        say(error.format_message() + hint)
+        return ebbtide.Exit.USAGE
     except SystemExit as ended:
-        return int(ended.code or 0)
-    return 0
+        code = ended.code
+    return int(code or 0)
 
 
 def start() -> NoReturn:
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is None:
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
+        elif isinstance(stream, io.TextIOWrapper):
+            # A name that the locale cannot spell is no reason to lose a result.
+            stream.reconfigure(errors="backslashreplace")
     # Imports make many objects and no garbage, and collecting at exit frees nothing that matters.
     gc.set_threshold(100_000)
     code = main()

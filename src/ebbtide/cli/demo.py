@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -5,7 +6,7 @@ import typer
 
 from ebbtide.cli import approve, check, plan, restore, run, status, verify
 from ebbtide.cli.options import AsJson
-from ebbtide.cli.output import conclude, console
+from ebbtide.cli.output import conclude, draw
 
 if TYPE_CHECKING:
     from ebbtide.demo import DemoResult
@@ -27,9 +28,9 @@ def demo(
     """
 
     def tell(story: str, command: str | None, result: Any) -> None:
-        console().print(f"\n{story}", style="bold")
+        draw(f"\n{story}", "bold")
         if command:
-            console().print(f"$ ebbtide {command}", style="cyan")
+            draw(f"$ ebbtide {command}", "cyan")
             _SHOW[command.split()[0]](result)
 
     def call() -> "DemoResult":
@@ -37,4 +38,5 @@ def demo(
 
         return run_demo(folder, rows, None if as_json else tell)
 
-    conclude(as_json, call, lambda result: print(f"\nGo on from here: cd {folder} && ebbtide status --chunks"))
+    onward = f"cd {shlex.quote(str(folder))} && ebbtide status --chunks"
+    conclude(as_json, call, lambda result: print(f"\nGo on from here: {onward}"))

@@ -1,10 +1,12 @@
 """Results go to standard output; problems and progress to standard error. Exit codes are set here and nowhere else."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO, TypeVar
 
 import typer
 
@@ -27,25 +29,53 @@ def conclude(as_json: bool, call: Callable[[], R], show: Callable[[R], None]) ->
         result = call()
     except Exception as error:
         fail(error, as_json)
-    if as_json:
-        print(json.dumps(result.as_json(), indent=2, ensure_ascii=False))
-    else:
-        show(result)
-    sys.stdout.flush()
+    printed = _print(lambda: print(json.dumps(result.as_json(), indent=2)) if as_json else show(result))
     for name, outcome in result.streams.items():
         for problem in outcome.problems:
-            print(f"{name}: {problem.message}", file=sys.stderr)
-    raise typer.Exit(result.exit_code)
+            say(f"{name}: {problem.message}")
+    raise typer.Exit(result.exit_code or (ebbtide.Exit.DONE if printed else ebbtide.Exit.FAILED))
 
 
 def fail(error: Exception, as_json: bool) -> NoReturn:
+    if isinstance(error, BrokenPipeError):
+        _discard(sys.stdout)
+        raise typer.Exit(ebbtide.Exit.FAILED)
     problem = ebbtide.Problem.of(error)
     if as_json:
-        print(
-            json.dumps({"exit_code": problem.exit_code, "error": {"cause": problem.cause, "message": problem.message}})
-        )
-    print(problem.message, file=sys.stderr)
+        print_error(problem.exit_code, problem.cause, problem.message)
+    say(problem.message)
     raise typer.Exit(problem.exit_code)
+
+
+def print_error(exit_code: int, cause: str, message: str) -> None:
+    _print(lambda: print(json.dumps({"exit_code": exit_code, "error": {"cause": cause, "message": message}})))
+
+
+def say(line: str) -> None:
+    """To standard error. Work goes on if nobody listens there."""
+    try:
+        print(line, file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _print(write: Callable[[], None]) -> bool:
+    """False if the result was lost. A reader that has seen enough, such as `head`, is no failure."""
+    try:
+        write()
+        sys.stdout.flush()
+    except OSError as error:
+        _discard(sys.stdout)
+        if not isinstance(error, BrokenPipeError):
+            say(f"The command ran, but its result cannot be written ({error.strerror}); redirect it elsewhere.")
+            return False
+    return True
+
+
+def _discard(stream: TextIO) -> None:
+    """Or Python would try again at exit, and complain."""
+    with suppress(OSError, ValueError), Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def console(stderr: bool = False) -> "Console":
@@ -68,7 +98,14 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         drawn.add_column(heading, justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         drawn.add_row(*map(cell, row))
-    console().print(drawn)
+    draw(drawn)
+
+
+def draw(what: object, style: str | None = None) -> None:
+    """Through `print`, because Rich would end the process at a closed pipe."""
+    with (screen := console()).capture() as captured:
+        screen.print(what, style=style)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 def cell(value: object) -> str:
@@ -89,6 +126,11 @@ def size(count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def stayed(name: str, online: Mapping[str, int]) -> None:
+    if online:
+        print(f"{name}: still online before the boundary: {cell(online)}")
 
 
 def verdict(outcome: Any, good: str) -> str:

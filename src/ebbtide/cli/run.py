@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ebbtide.cli.options import AsJson, Before, FinishOnly, PolicyFile, Streams
-from ebbtide.cli.output import counted, perform, size, table, verdict
+from ebbtide.cli.output import counted, perform, size, stayed, table, verdict
 from ebbtide.cli.plan import plan
 from ebbtide.cli.watching import progress, stop_on_signal
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ebbtide import Ebbtide
     from ebbtide.lifecycle.job import StreamRun
     from ebbtide.lifecycle.running import RunResult
+    from ebbtide.lifecycle.space import Space
 
 
 def run(
@@ -54,7 +55,7 @@ def run(
 
 def show(result: "RunResult") -> None:
     table(
-        ("Stream", "Archived", "Purged", "Written", "Time", "Boundary", "Still online", "Result"),
+        ("Stream", "Archived", "Purged", "Written", "Time", "Boundary", "Result"),
         (
             (
                 name,
@@ -63,16 +64,26 @@ def show(result: "RunResult") -> None:
                 size(done.bytes_written),
                 f"{done.seconds:.1f} s",
                 done.archived_before,
-                done.online_before_boundary,
                 verdict(done, "done"),
             )
             for name, done in result.streams.items()
         ),
     )
     for name, done in result.streams.items():
+        stayed(name, done.online_before_boundary)
         if done.child_rows_archived or done.child_rows_purged:
             print(
                 f"{name}: {counted(done.child_rows_archived, 'child row')} archived, {done.child_rows_purged:,} purged"
             )
         if done.unreadable_time:
             print(f"{name}: {counted(done.unreadable_time, 'row')} with a NULL or unreadable time stayed")
+        if done.space:
+            print(f"{name}: {_space(done.space)}")
+    for name, group in result.groups.items():
+        print(f"{name}: the group's boundary is {group.archived_before or 'not set yet'}")
+
+
+def _space(space: "Space") -> str:
+    freed = "space was freed" if space.reusable_bytes is None else f"about {size(space.reusable_bytes)} freed"
+    files = f"files take {size(space.file_bytes)} (were {size(space.file_bytes_before)})"
+    return f"{freed} for reuse; {files}." + (f"\n  {space.advice}" if space.advice else "")

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ebbtide.cli.options import AsJson, PolicyFile, Streams
-from ebbtide.cli.output import counted, perform, size, table
+from ebbtide.cli.output import counted, perform, size, stayed, table
 
 if TYPE_CHECKING:
     from ebbtide.lifecycle.status import StatusResult, StreamStatus
@@ -28,7 +28,6 @@ def show(result: "StatusResult") -> None:
         (
             name,
             found.archived_before,
-            found.online_before_boundary,
             found.backlog and found.backlog.rows,
             found.archived_rows,
             size(found.archived_bytes),
@@ -36,12 +35,10 @@ def show(result: "StatusResult") -> None:
         )
         for name, found in result.streams.items()
     ]
-    rows += [
-        (f"{name} (group)", g.archived_before, g.online_before_boundary, *[None] * 4)
-        for name, g in result.groups.items()
-    ]
-    table(("Stream", "Boundary", "Still online", "Backlog", "Archived", "Size", "Last run"), rows)
+    rows += [(f"{name} (group)", g.archived_before, *[None] * 4) for name, g in result.groups.items()]
+    table(("Stream", "Boundary", "Backlog", "Archived", "Size", "Last run"), rows)
     for name, found in result.streams.items():
+        stayed(name, found.online_before_boundary)
         for note in _notes(found):
             print(f"{name}: {note}")
         if found.chunks:
@@ -65,6 +62,7 @@ def _last_run(found: "StreamStatus") -> str | None:
 
 def _notes(found: "StreamStatus") -> list[str]:
     notes = [] if found.approved or found.problems else ["its rule is not approved"]
+    notes += [f"paused: {found.paused}"] if found.paused else []
     notes += [] if found.purge else ["purge is off"]
     notes += [f"{period} is blocked by {counted(rows, 'row')}" for period, rows in list(found.blockers.items())[:5]]
     if damaged := found.chunk_states.get("needs_recovery"):

@@ -4,9 +4,9 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
-from ebbtide.cli.output import console
+from ebbtide.cli.output import console, say
 
 # Takes a stream's name, its rows done and due, and why it is paused.
 Show = Callable[[str, int, int | None, str | None], None]
@@ -35,25 +35,32 @@ def stop_on_signal() -> Iterator[threading.Event]:
 
 @contextmanager
 def progress() -> Iterator[Show]:
-    """Bars on a terminal. Elsewhere, one line each time a stream pauses."""
-    if not sys.stderr.isatty():
-        pauses: dict[str, str | None] = {}
+    """A line each time a stream pauses or goes on; on a terminal, also bars."""
+    pauses: dict[str, str | None] = {}
+    turn = threading.Lock()
+    with _bars() if sys.stderr.isatty() else nullcontext(None) as bars:
 
-        def tell(name: str, _done: int, _due: int | None, paused: str | None) -> None:
-            if paused and not pauses.get(name):
-                print(f"{name}: paused: {paused}", file=sys.stderr, flush=True)
-            pauses[name] = paused
+        def show(name: str, done: int, due: int | None, paused: str | None) -> None:
+            with turn:
+                if paused != pauses.get(name):
+                    say(f"{name}: paused: {paused}" if paused else f"{name}: resumed")
+                    pauses[name] = paused
+                if bars:
+                    bars(name, done, due, paused)
 
-        yield tell
-        return
+        yield show
+
+
+@contextmanager
+def _bars() -> Iterator[Show]:
     from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+    from rich.table import Column
 
-    name, note = TextColumn("{task.description}", markup=False), TextColumn("{task.fields[note]}", markup=False)
     columns = (
-        name,
-        BarColumn(24),
-        TextColumn("{task.completed:,.0f} rows"),
-        note,
+        TextColumn("{task.description}", markup=False, table_column=Column(max_width=20, no_wrap=True)),
+        BarColumn(20),
+        TextColumn("{task.completed:,.0f} rows", justify="right"),
+        TextColumn("{task.fields[pace]}", justify="right"),
         TextColumn("ETA"),
         TimeRemainingColumn(),
     )
@@ -62,13 +69,9 @@ def progress() -> Iterator[Show]:
 
         def draw(name: str, done: int, due: int | None, paused: str | None) -> None:
             if name not in tasks:
-                tasks[name] = bars.add_task(name, total=due, note="")
+                tasks[name] = bars.add_task(name, total=due, pace="")
+            bars.update(tasks[name], completed=done, total=due)
             speed = next(task.speed for task in bars.tasks if task.id == tasks[name])
-            bars.update(
-                tasks[name],
-                completed=done,
-                total=due,
-                note=f"paused: {paused}" if paused else f"{speed or 0:,.0f} rows/s",
-            )
+            bars.update(tasks[name], pace="paused" if paused else f"{speed:,.0f} rows/s" if speed else "")
 
         yield draw

@@ -14,6 +14,11 @@ class Control:
         self._deadline = time.monotonic() + max_seconds if max_seconds else float("inf")
         self._halted: str | None = None
 
+    @property
+    def seconds_left(self) -> float | None:
+        """None if there is no deadline."""
+        return None if self._deadline == float("inf") else self._deadline - time.monotonic()
+
     def halt(self, why: str) -> None:
         self._halted = why
 

@@ -16,6 +16,8 @@ class Kind(StrEnum):
     DELETION_BEGUN = "deletion_begun"
     DELETION_FINISHED = "deletion_finished"
     BOUNDARY = "boundary"
+    # Its body says whether the stream was paused or resumed.
+    PAUSE = "pause"
     PIN = "pin"
     RESTORE = "restore"
     EXPORT = "export"

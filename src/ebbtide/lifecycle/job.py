@@ -10,6 +10,7 @@ from ebbtide.archive.publishing import Publisher
 from ebbtide.guards.gate import Gate
 from ebbtide.ledger import Chunk
 from ebbtide.lifecycle.results import Outcome, log
+from ebbtide.lifecycle.space import Space
 from ebbtide.policy import Calendar, Stream
 from ebbtide.sources import Session
 from ebbtide.sources.family import Family
@@ -44,7 +45,9 @@ class StreamRun(Outcome):
     revisions: int = 0
     retries: int = 0
     paused: str | None = None
+    paused_seconds: float = 0.0
     seconds: float = 0.0
+    space: Space | None = None
     chunks: dict[str, ChunkRun] = field(default_factory=dict)
 
 
@@ -89,3 +92,6 @@ class Job:
         }
         log.info(event, extra={"facts": facts | {"rows": chunk.rows}})
         self.notify()
+        if not self.outcome.purge:
+            # With no deletes to pace, `rows_per_second` paces the chunks.
+            self.gate.wait(chunk.rows + chunk.child_rows)

@@ -1,11 +1,13 @@
 """What a run leaves in the state folder: its lines in retention.log, and its report."""
 
+import fcntl
 import gzip
 import json
 import logging
+import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
@@ -26,6 +28,19 @@ class _Log(RotatingFileHandler):
         line = {"at": at, "level": record.levelname.lower(), "event": record.getMessage()}
         return json.dumps(line | plain(getattr(record, "facts", {})), ensure_ascii=False)
 
+    def emit(self, record: logging.LogRecord) -> None:
+        """Runs can overlap, so each line takes a lock and opens the file anew: another may have rotated it."""
+        with suppress(OSError), ExitStack() as stack:
+            stack.callback(os.close, folder := os.open(Path(self.baseFilename).parent, os.O_RDONLY))
+            with suppress(OSError):
+                fcntl.flock(folder, fcntl.LOCK_EX)
+            try:
+                super().emit(record)
+            finally:
+                stream, self.stream = self.stream, None  # type: ignore[assignment]
+                if stream:
+                    stream.close()
+
     def rotation_filename(self, default_name: str) -> str:
         return f"{default_name}.gz"
 
@@ -40,7 +55,12 @@ class _Log(RotatingFileHandler):
 
 @contextmanager
 def logging_to(folder: Path, run_id: str) -> Iterator[None]:
-    handler = _Log(folder / "retention.log", maxBytes=LOG_BYTES, backupCount=_OLD_LOGS, encoding="utf-8", delay=True)
+    path = folder / "retention.log"
+    try:
+        path.open("a").close()
+    except OSError as error:
+        raise LedgerError(f"Cannot write {path} ({error.strerror}); check `state_dir` and its rights.") from None
+    handler = _Log(path, maxBytes=LOG_BYTES, backupCount=_OLD_LOGS, encoding="utf-8", delay=True)
     # A program may have several runs going at once, each with a log of its own.
     handler.addFilter(lambda record: getattr(record, "facts", {}).get("run") == run_id)
     if log.level == logging.NOTSET:
@@ -62,8 +82,11 @@ def log_problem(run_id: str, stream: str, problem: Problem, event: str = "proble
 def write_report(path: Path, report: dict[str, Any]) -> None:
     partial = path.with_suffix(".tmp")
     try:
-        partial.write_text(json.dumps(report, indent=1, ensure_ascii=False) + "\n", "utf-8")
+        partial.write_text(json.dumps(report, indent=1, ensure_ascii=False) + "\n", "utf-8", "backslashreplace")
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise LedgerError(f"Cannot write the run's report in {path.parent} ({error.strerror}).") from None
+        with suppress(OSError):
+            partial.unlink()
+        raise LedgerError(
+            f"Cannot write the run's report in {path.parent} ({error.strerror}); check its disk."
+        ) from None

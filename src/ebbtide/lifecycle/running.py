@@ -2,12 +2,11 @@
 
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 from ebbtide.errors import (
@@ -19,22 +18,27 @@ from ebbtide.errors import (
     StoppedError,
     TransientError,
 )
-from ebbtide.guards.admission import admit, table_names
+from ebbtide.guards.admission import admit
 from ebbtide.guards.approvals import require_approval
 from ebbtide.guards.control import Control
-from ebbtide.guards.gate import Gate
-from ebbtide.ledger import Lease, timestamp
+from ebbtide.guards.gate import Gate, GaveWayError
+from ebbtide.guards.pauses import current_pause
+from ebbtide.guards.throttle import SourceThrottle
+from ebbtide.ledger import Journal, Lease, timestamp
 from ebbtide.lifecycle import logbook
 from ebbtide.lifecycle.advancing import Lane, advance
 from ebbtide.lifecycle.boundaries import Boundary, cutoff_of, may_purge, of_groups
 from ebbtide.lifecycle.job import Job, StreamRun
 from ebbtide.lifecycle.results import Problem, Result, during, expected, log, plain
+from ebbtide.lifecycle.scheduling import Schedule, Unit
+from ebbtide.lifecycle.space import SpaceMeter
 from ebbtide.lifecycle.staying import problems_of
 from ebbtide.lifecycle.tenure import exclusive
 from ebbtide.lifecycle.workspace import Workspace
 from ebbtide.policy import Stream
 from ebbtide.sources import Session, listing
 from ebbtide.sources.deleting import assert_definitions
+from ebbtide.sources.operations import operations_for
 
 Progress = Callable[[str, StreamRun], None]
 # Seconds to wait before each further try, when the last one deleted and published nothing.
@@ -66,91 +70,95 @@ def run(workspace: Workspace, names: Sequence[str], control: Control, options: O
     # A member of a group brings the others along, to be archived but not purged.
     units = [policy.select([name]) for name in dict.fromkeys(policy.group_of(s.name) or s.name for s in chosen)]
     result.streams = {s.name: StreamRun(purge=may_purge(policy, s, chosen)) for unit in units for s in unit}
-    ledger = workspace.ledger
+    ledger, shared = workspace.ledger, _Run(workspace, control, options, Schedule(policy, units))
     with logbook.logging_to(workspace.state_folder(), result.run_id):
+        report = workspace.state_folder("runs") / f"{result.run_id}.json"
         log.info("run started", extra={"facts": {"run": result.run_id, "streams": list(result.streams)}})
-        _each(workspace, units, control, lambda unit: _Unit(workspace, unit, result, control, options).run())
+        with closing(shared):
+            shared.schedule.run(lambda unit: _Unit(shared, unit, result).run(), control)
         result.groups = of_groups(policy, result.streams)
-        result.finished_at = timestamp()
+        result.finished_at, result.report = timestamp(), report
         for name, outcome in result.streams.items():
-            for problem in outcome.problems:
-                logbook.log_problem(result.run_id, name, problem)
             if outcome.exit_code is not Exit.LOCKED:
                 with outcome.recording():
                     summary = {key: value for key, value in plain(outcome).items() if key != "chunks"}
                     ledger.finish_run(result.run_id, name, result.started_at, outcome.exit_code, summary)
-        result.report = workspace.state_folder("runs") / f"{result.run_id}.json"
+        try:
+            logbook.write_report(report, result.as_json())
+        except EbbtideError as error:
+            # What was archived and purged must still be told.
+            result.report = None
+            for outcome in result.streams.values():
+                outcome.problems.append(Problem.of(error))
         log.info("run finished", extra={"facts": {"run": result.run_id, "exit_code": result.exit_code}})
-        logbook.write_report(result.report, result.as_json())
     return result
 
 
-def _each(
-    workspace: Workspace, units: list[list[Stream]], control: Control, work: Callable[[list[Stream]], None]
-) -> None:
-    """Sources side by side, each with up to `parallel` streams; streams that share a table take turns."""
-    waiting, busy, changed = list(units), list[list[Stream]](), threading.Condition()
+class _Run:
+    """What the units of one run share."""
 
-    def tables(unit: list[Stream]) -> set[str]:
-        return {name for stream in unit for name in table_names(stream)}
+    def __init__(self, workspace: Workspace, control: Control, options: Options, schedule: Schedule) -> None:
+        self.workspace = workspace
+        self.control = control
+        self.options = options
+        self.schedule = schedule
+        self._throttles: dict[str, SourceThrottle] = {}
+        self._turn = threading.Lock()
 
-    def may_start(unit: list[Stream]) -> bool:
-        load: dict[str, int] = defaultdict(int)
-        for source in (source for other in busy for source in {stream.source for stream in other}):
-            load[source] += 1
-        has_room = all(load[s.source] < workspace.policy.sources[s.source].parallel for s in unit)
-        return has_room and not any(tables(unit) & tables(other) for other in busy)
+    def throttle(self, source: str) -> SourceThrottle:
+        with self._turn:
+            if source not in self._throttles:
+                self._throttles[source] = SourceThrottle(self.workspace.policy, source)
+            return self._throttles[source]
 
-    def worker() -> None:
-        while True:
-            with changed:
-                changed.wait_for(lambda: not waiting or any(map(may_start, waiting)))
-                if not waiting:
-                    return
-                busy.append(unit := next(filter(may_start, waiting)))
-                waiting.remove(unit)
-            try:
-                work(unit)
-            finally:
-                with changed:
-                    busy.remove(unit)
-                    changed.notify_all()
+    def is_in_the_way(self, unit: Unit) -> bool:
+        """Whether a unit that nobody has paused is waiting for this one's place."""
+        journals: dict[str, Journal | None] = {}
 
-    sources = {stream.source for unit in units for stream in unit}
-    workers = min(len(units), sum(workspace.policy.sources[source].parallel for source in sources))
-    with ThreadPoolExecutor(max(workers, 1)) as pool:
-        try:
-            for future in [pool.submit(worker) for _ in range(workers)]:
-                future.result()
-        except BaseException:
-            control.halt("Interrupted")
-            raise
+        def paused(stream: Stream) -> bool:
+            if stream.store not in journals:
+                journals[stream.store] = None
+                # That stream reports its store's fault itself, when its turn comes.
+                with suppress(EbbtideError):
+                    journals[stream.store] = self.workspace.journal(stream)
+            return current_pause(journals[stream.store], stream.name) is not None
+
+        return any(not any(map(paused, other)) for other in self.schedule.held_up_by(unit))
+
+    def close(self) -> None:
+        for throttle in self._throttles.values():
+            throttle.close()
 
 
 class _Unit:
     """A stream, or a group, through one run. After a passing fault it starts again from what is recorded."""
 
-    def __init__(
-        self, workspace: Workspace, streams: list[Stream], result: RunResult, control: Control, options: Options
-    ) -> None:
-        self._workspace = workspace
+    def __init__(self, shared: _Run, streams: Unit, result: RunResult) -> None:
+        self._shared = shared
+        self._workspace, self._control, self._options = shared.workspace, shared.control, shared.options
         self._streams = streams
         self._outcomes = {stream.name: result.streams[stream.name] for stream in streams}
-        self._control = control
-        self._options = options
         self._leases: dict[str, Lease] = {}
+        self._meters: dict[str, SpaceMeter] = {}
+        self._marked: list[Session] = []
         self._shrink = 1
 
-    def run(self) -> None:
-        began = time.monotonic()
+    def run(self) -> bool:
+        """False if it gave way to other units, and is to come back."""
+        began, finished = time.monotonic(), True
         try:
             self._with_retries()
+        except GaveWayError:
+            finished = False
         except Exception as error:
             self._fail(expected(error))
-        for outcome in self._outcomes.values():
-            outcome.seconds, outcome.paused = round(time.monotonic() - began, 3), None
+        for name, outcome in self._outcomes.items():
+            outcome.seconds, outcome.paused = round(outcome.seconds + time.monotonic() - began, 3), None
+            for problem in outcome.problems:
+                logbook.log_problem(self._workspace.run_id, name, problem)
             if outcome.problems and self._options.fail_fast:
                 self._control.halt("Stopped by --fail-fast")
+        return finished
 
     def _fail(self, error: EbbtideError) -> None:
         for name, outcome in self._outcomes.items():
@@ -223,6 +231,17 @@ class _Unit:
         def connect(writable: bool = False) -> Session:
             return stack.enter_context(workspace.connect(stream, writable))
 
+        def account() -> None:
+            outcome.paused_seconds = round(outcome.paused_seconds + gate.paused_seconds, 3)
+
+        def measure_space() -> None:
+            rows = outcome.rows_purged + outcome.child_rows_purged
+            outcome.space = self._meters[stream.name].after(reader, rows) or outcome.space
+
+        throttle, in_the_way = self._shared.throttle(stream.source), partial(self._shared.is_in_the_way, self._streams)
+        gate = Gate(policy, stream, archive.journal, self._control, report_pause, throttle, in_the_way)
+        stack.callback(account)
+        gate.refuse_idle_start()
         # Two members on one table would wait for each other's lock.
         table = (stream.source, stream.table)
         deleter = deleters[table] = deleters.get(table) or connect(writable=True)
@@ -232,8 +251,14 @@ class _Unit:
         )
         self._leases[stream.name] = publisher.lease
         workspace.ledger.start_run(workspace.run_id, stream.name, workspace.started_at)
-        gate = stack.enter_context(closing(Gate(policy, stream, archive.journal, self._control, report_pause)))
         calendar, reader = policy.calendar(stream), connect()
+        if outcome.purge:
+            if deleter.settings.skip_cdc and deleter not in self._marked:
+                operations_for(deleter.dialect).mark_deletes(deleter)
+                self._marked.append(deleter)
+            self._meters[stream.name] = self._meters.get(stream.name) or SpaceMeter(reader, family)
+            stack.callback(measure_space)
+        gate.wait()
         if self._options.count_first and outcome.rows_due is None and listing.time_index(family):
             with suppress(StatementTimeoutError):
                 outcome.rows_due = listing.count_before(reader, family, calendar.start(cutoff))

@@ -2,14 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cache
 from typing import Any
 
 from ebbtide.archive import Archive, catching_up
 from ebbtide.archive.archive import attempt_of
 from ebbtide.guards import approvals
 from ebbtide.guards.admission import bind
+from ebbtide.guards.control import Control
+from ebbtide.guards.pauses import current_pause
+from ebbtide.guards.throttle import SourceThrottle
 from ebbtide.ledger import Chunk, State
 from ebbtide.lifecycle.boundaries import Boundary, cutoff_of, may_purge, of_groups
 from ebbtide.lifecycle.planning import take_census
@@ -54,10 +59,14 @@ class Backlog:
 
 @dataclass(kw_only=True)
 class StreamStatus(Outcome):
-    """Without the source, `backlog` is None and `online_before_boundary` is as the last run left it."""
+    """Without the source, `backlog` is None and `online_before_boundary` is as the last run left it.
+
+    `paused` says why a run would wait now; without the source, only if a person paused the stream.
+    """
 
     approved: bool = False
     purge: bool = False
+    paused: str | None = None
     cutoff: date | None = None
     archived_before: date | None = None
     online_before_boundary: dict[str, int] = field(default_factory=dict)
@@ -78,11 +87,19 @@ class StatusResult(Result[StreamStatus]):
 
 def status(workspace: Workspace, names: Sequence[str], chunks: bool, offline: bool) -> StatusResult:
     result = StatusResult()
+
+    @cache
+    def throttled(source: str) -> str | None:
+        with closing(SourceThrottle(workspace.policy, source)) as throttle:
+            closed = throttle.closed_window()
+            return closed[0] if closed else throttle.strain(Control())
+
     for stream in workspace.streams(names):
         outcome = result.streams[stream.name] = StreamStatus(purge=may_purge(workspace.policy, stream))
         with outcome.recording():
             archive = _from_records(workspace, stream, outcome, chunks)
             if not offline:
+                outcome.paused = outcome.paused or throttled(stream.source)
                 _from_source(workspace, stream, outcome, archive)
     result.groups = of_groups(workspace.policy, result.streams)
     return result
@@ -101,6 +118,8 @@ def _from_records(workspace: Workspace, stream: Stream, outcome: StreamStatus, w
     outcome.chunk_states = dict(Counter(str(chunk.state) for chunk in chunks))
     outcome.chunks = [ChunkStatus.of(chunk) for chunk in chunks] if with_chunks else None
     outcome.approved = not approvals.changes(workspace.policy, stream, archive.journal if archive else None)
+    if pause := current_pause(archive.journal if archive else None, stream.name):
+        outcome.paused = str(pause)
     return archive
 
 

@@ -8,7 +8,8 @@ from typing import Literal
 from urllib.parse import unquote
 
 from ebbtide.policy.faults import Fault
-from ebbtide.policy.servers import escape, mysql_identity, postgresql_identity, split_server_url
+from ebbtide.policy.mysql import mysql_identity
+from ebbtide.policy.servers import escape, postgresql_identity, split_server_url
 from ebbtide.policy.variables import expand
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9]*)(?:\+\w+)?://(.*)", re.DOTALL)

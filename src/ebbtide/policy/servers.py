@@ -1,5 +1,6 @@
 """URLs of database servers. urllib cannot split them: they list hosts, and their passwords are rarely escaped."""
 
+import configparser
 import getpass
 import os
 import re
@@ -10,7 +11,6 @@ from ebbtide.policy.faults import Fault
 
 _HOST = re.compile(r"(\[[\w:.%]+\]|[\w.%-]*)(?::([0-9]{0,5}))?")
 _SEARCH_PATH = re.compile(r"search[_-]path=((?:\\.|\S)*)", re.IGNORECASE)
-_MYSQL_PLACES = ("unix_socket", "socket", "read_default_file", "read_default_group")
 _UNCLEAR = (
     "the URL is not of the form user:password@host:port/database?option=value; "
     "percent-encode special characters in passwords and options (@ is %40, / is %2F, ? is %3F, % is %25)"
@@ -21,6 +21,7 @@ _UNCLEAR = (
 class ServerUrl:
     text: str  # everything after the scheme, with the credentials escaped
     user: str
+    password: str
     hosts: list[str]
     ports: list[str]
     database: str
@@ -47,6 +48,7 @@ def split_server_url(text: str) -> ServerUrl:
     return ServerUrl(
         text=":".join(escape(part) for part in credentials.split(":", 1)) + at + places + tail,
         user=unquote(credentials.partition(":")[0]),
+        password=unquote(credentials.partition(":")[2], errors="surrogateescape"),
         hosts=[unquote(host[1]).strip("[]") for host in hosts if host],
         ports=[host[2] or "" for host in hosts if host],
         database=unquote(path[1:]),
@@ -55,43 +57,50 @@ def split_server_url(text: str) -> ServerUrl:
 
 
 def postgresql_identity(url: ServerUrl) -> str:
-    def setting(option: str, variable: str, written: str = "") -> str:
-        return url.options.get(option) or written or os.environ.get(variable, "")
+    service = url.options.get("service") or os.environ.get("PGSERVICE", "")
+    filed = _service_settings(service) if service else {}
 
-    service = setting("service", "PGSERVICE")
+    def setting(option: str, variable: str, written: str = "") -> str:
+        return url.options.get(option) or written or filed.get(option) or os.environ.get(variable, "")
+
     hosts = setting("host", "PGHOST", ",".join(url.hosts)).split(",")
     ports = setting("port", "PGPORT", ",".join(url.ports)).split(",")
     database = setting("dbname", "PGDATABASE", url.database)
-    if not database and not service:
+    if not database and (filed or not service):
         # libpq then connects to the database that is named like the user.
         database = setting("user", "PGUSER", url.user) or _login_name()
     ports += [ports[0] if len(ports) == 1 else ""] * (len(hosts) - len(ports))
-    places = ",".join(_place(host, port or "5432") for host, port in zip(hosts, ports, strict=False))
+    places = ",".join(place(host, port or "5432") for host, port in zip(hosts, ports, strict=False))
     extras = {
         "hostaddr": setting("hostaddr", "PGHOSTADDR"),
         "service": service,
         "search_path": "".join(_SEARCH_PATH.findall(setting("options", "PGOPTIONS"))[-1:]),
     }
-    return _identity(f"postgresql://{places}/{database}", extras)
+    return identity(f"postgresql://{places}/{database}", extras)
 
 
-def mysql_identity(url: ServerUrl) -> str:
-    if len(url.hosts) > 1:
-        raise Fault("a MySQL URL names one host")
-    host = url.options.get("host") or url.hosts[0] or "localhost"
-    port = url.options.get("port") or url.ports[0] or "3306"
-    database = url.options.get("database") or url.options.get("db") or url.database
-    extras = {option: url.options.get(option, "") for option in _MYSQL_PLACES}
-    return _identity(f"mysql://{_place(host, port)}/{database}", extras)
+def _service_settings(service: str) -> dict[str, str]:
+    """A service's entry in the files that libpq reads first."""
+    files = [os.environ.get("PGSERVICEFILE") or os.path.expanduser("~/.pg_service.conf")]  # noqa: PTH111
+    files += [f"{folder}/pg_service.conf"] if (folder := os.environ.get("PGSYSCONFDIR")) else []
+    for file in files:
+        parser = configparser.RawConfigParser(delimiters="=", strict=False, allow_no_value=True)
+        try:
+            parser.read(file, "utf-8")
+        except (configparser.Error, UnicodeError):
+            raise Fault(f"the service file {file} cannot be understood; check its syntax") from None
+        if parser.has_section(service):
+            return dict(parser[service])
+    return {}
 
 
-def _place(host: str, port: str) -> str:
+def place(host: str, port: str) -> str:
     if host.startswith("/"):
         return f"{quote(host.rstrip('/'), safe='')}:{port}"
     return f"[{host.lower()}]:{port}" if ":" in host else f"{host.lower()}:{port}"
 
 
-def _identity(base: str, extras: dict[str, str]) -> str:
+def identity(base: str, extras: dict[str, str]) -> str:
     query = "&".join(f"{key}={value}" for key, value in extras.items() if value)
     return f"{base}?{query}" if query else base
 

@@ -27,6 +27,7 @@ Section = Annotated[dict[str, Any], BeforeValidator(blank_as_empty)]
 class Throttle(Model):
     replicas: Annotated[tuple[Text, ...], BeforeValidator(one_or_many)] = Field((), repr=False)
     max_lag: Length = Duration(10, "s")
+    max_pause: Length = Duration(1, "h")
     probe: Text | None = None
     window: Annotated[Window, PlainValidator(Window.from_setting)] | None = None
     rows_per_second: int | None = Field(None, ge=1)

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import time
+from datetime import datetime, time, timedelta
 from typing import Self
 
 from ebbtide.policy.faults import Fault, shown
@@ -30,6 +30,10 @@ class Window:
     def contains(self, t: time) -> bool:
         t = t.replace(tzinfo=None)
         return self.start <= t < self.end if self.start < self.end else t >= self.start or t < self.end
+
+    def seconds_until_open(self, now: datetime) -> float:
+        day = now.date() + timedelta(days=now.time() >= self.start)
+        return datetime.combine(day, self.start, now.tzinfo).timestamp() - now.timestamp()
 
     def __str__(self) -> str:
         return f"{self.start:%H:%M}-{self.end:%H:%M}"

@@ -1,0 +1,50 @@
+"""`pause` and `resume`: hold streams back on every host, also in the middle of a run."""
+
+import getpass
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ebbtide.errors import PolicyError, UnapprovedError
+from ebbtide.guards.pauses import Pause, current_pause
+from ebbtide.ledger import Kind
+from ebbtide.lifecycle.results import Outcome, Result
+from ebbtide.lifecycle.workspace import Workspace
+
+_LONGEST_TEXT = 500
+
+
+@dataclass(kw_only=True)
+class StreamPause(Outcome):
+    """`pause` is the one now in force. Unless `changed`, the stream was in that state already."""
+
+    pause: Pause | None = None
+    changed: bool = False
+
+
+def set_paused(
+    workspace: Workspace, names: Sequence[str], paused: bool, by: str | None, reason: str | None
+) -> Result[StreamPause]:
+    if not all(text.isprintable() and len(text) <= _LONGEST_TEXT for text in (by or "", reason or "")):
+        raise PolicyError(f"--by and --reason each take one line of at most {_LONGEST_TEXT} characters.")
+    result = Result[StreamPause]()
+    for stream in workspace.streams(names):
+        outcome = result.streams[stream.name] = StreamPause()
+        with outcome.recording():
+            if not (journal := workspace.journal(stream)):
+                raise UnapprovedError(
+                    f"The store of {stream.name} does not exist yet (or is not mounted), so nothing was recorded; "
+                    "mount it, or run `ebbtide approve` first."
+                )
+            if paused != bool(current_pause(journal, stream.name)):
+                journal.append(Kind.PAUSE, stream.name, paused=paused, by=by or _login_name(), reason=reason)
+                outcome.changed = True
+            outcome.pause = current_pause(journal, stream.name)
+    return result
+
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"user {os.getuid()}"
