@@ -13,7 +13,7 @@ from urllib3.exceptions import HTTPError
 
 from ebbtide.errors import StoreError
 from ebbtide.stores.base import Bytes, Store, wrong_size
-from ebbtide.stores.keys import check_key, folder_prefix
+from ebbtide.stores.keys import check_key, folder_prefix, has_one_writer
 from ebbtide.stores.ranges import RangedFile
 from ebbtide.stores.s3_errors import error_code, explain
 
@@ -42,6 +42,8 @@ class S3Store(Store):
         self._bucket, _, prefix = self._url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
         self._storage_class = storage_class
+        # Empty objects without versions that this process made: deleting one needs no look first.
+        self._markers: set[str] = set()
         encrypt = {"ServerSideEncryption": encryption, "SSEKMSKeyId": kms_key}
         self._encrypt = {name: value for name, value in encrypt.items() if value}
         with self._explained("open", "the store"):
@@ -56,8 +58,7 @@ class S3Store(Store):
         check_key(staging)
         view = memoryview(data)
         with self._explained("write", key):
-            # Looking first is enough, because no two writers choose the same name. Ceph 16 ignores If-None-Match.
-            if self._head(key) is not None:
+            if self._is_taken(key):
                 raise StoreError(
                     f"Cannot write {key} in {self._url}: it already exists; "
                     "nothing in a store is ever replaced, so find out what else writes there."
@@ -75,8 +76,10 @@ class S3Store(Store):
 
     def touch(self, key: str) -> None:
         with self._explained("write", key):
-            if self._head(key) is None:
-                self._client.put_object(**self._at(key), **self._encrypt, **_body(b""))
+            if not self._is_taken(key):
+                answer = self._client.put_object(**self._at(key), **self._encrypt, **_body(b""))
+                if "VersionId" not in answer:
+                    self._markers.add(key)
 
     def read(self, key: str) -> bytes:
         with self._explained("read", key):
@@ -109,7 +112,8 @@ class S3Store(Store):
 
     def delete(self, key: str) -> None:
         with self._explained("delete", key):
-            found = self._head(key)
+            found = {} if key in self._markers else self._head(key)
+            self._markers.discard(key)
             if found is None:
                 self._abort_uploads(key)
                 try:
@@ -134,6 +138,10 @@ class S3Store(Store):
         if self._storage_class and key.split("/")[1:2] in _ROW_FOLDERS:
             return {**self._encrypt, "StorageClass": self._storage_class}
         return self._encrypt
+
+    def _is_taken(self, key: str) -> bool:
+        """Ceph 16 ignores If-None-Match, so the only way to know is to look."""
+        return not has_one_writer(key) and self._head(key) is not None
 
     def _head(self, key: str) -> dict[str, Any] | None:
         try:

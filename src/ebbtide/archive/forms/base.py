@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
+from ebbtide.archive.blocks import checksums
 from ebbtide.archive.manifest import Part, damaged
 from ebbtide.errors import StoreError
 from ebbtide.sources.arrays import identical
@@ -62,7 +63,7 @@ class FileForm(Form):
         if not intact:
             raise StoreError(f"{part.key} did not read back as it was written; check the store's disk and run again.")
         facts = {"rows": len(rows), "size": len(stored), "sha256": hashlib.sha256(stored).hexdigest()}
-        return part.model_copy(update=facts)
+        return part.model_copy(update=facts | {"checksums": checksums(stored) if self.suffix == ".parquet" else None})
 
     def commit(self, part: Part, staging: str) -> None:
         self._store.commit(part.key, staging)

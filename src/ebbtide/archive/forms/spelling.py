@@ -1,5 +1,6 @@
 """Every kind of value as text and back, exactly, a column at a time."""
 
+import json
 import re
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ _NANS = {
 _ESCAPES = {0x5C: rb"\\", 0x22: rb"\""} | {code: rb"\u%04x" % code for code in range(32)}
 _ESCAPES |= {9: rb"\t", 10: rb"\n", 13: rb"\r"}
 _ORDINARY = bytes(code for code in range(256) if code not in _ESCAPES)
+_JSON_BYTES = 900_000
 
 
 def spell(values: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -101,8 +103,16 @@ def json_objects(members: dict[str, pa.Array], length: int) -> pa.Array:
 
 
 def read_json(lines: bytes, schema: pa.Schema) -> pa.Table:
-    return pyarrow.json.read_json(
-        pa.BufferReader(lines),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
-        pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
-    )
+    """Objects that each end in a line feed. Arrow's parser refuses very long ones, so Python's gets those."""
+    options = pyarrow.json.ReadOptions(use_threads=False, block_size=_JSON_BYTES + 1)
+    parsing = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
+    pieces, start = [], 0
+    while start < len(lines):
+        if end := lines.rfind(b"\n", start, start + _JSON_BYTES) + 1:
+            pieces.append(pyarrow.json.read_json(pa.BufferReader(memoryview(lines)[start:end]), options, parsing))
+        else:
+            end = lines.index(b"\n", start) + 1
+            row = json.loads(lines[start:end], parse_int=str, parse_float=str)
+            pieces.append(pa.table([pa.array([row.get(f.name)]).cast(f.type) for f in schema], schema=schema))
+        start = end
+    return pa.concat_tables(pieces).combine_chunks()

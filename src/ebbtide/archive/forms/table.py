@@ -1,6 +1,7 @@
-"""An archive table: the rows are in a database, and only their manifests are in the store."""
+"""An archive table: the rows are in a database, and the store says where."""
 
 import hashlib
+import json
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -42,9 +43,12 @@ class ArchiveTables(Form):
         source = self._stream.archive_table.source
         with self._site(source, writable=True) as site:
             table, homes = site.prepare(self._place(site, part), part, self._mark(part))
+            location = {"source": source, "schema": table.schema, "table": table.name}
+            # A signpost goes first, so that the rows are found after a crash, whatever the policy says by then.
+            self._store.stage(part.key, json.dumps(location).encode(), staging)
+            self._store.commit(part.key, staging)
             stored = to_stored(rows, homes, site.session.dialect)
             site.insert(table, _attempt(part), stored)
-            location = {"source": source, "schema": table.schema, "table": table.name}
             location |= {_COLUMN + field: column.name for field, column in homes.items() if column.name != field}
             part = part.model_copy(update={"rows": len(rows), "location": location, **digest(stored)})
             del stored
@@ -72,16 +76,24 @@ class ArchiveTables(Form):
 
     def discard(self, part: Part) -> None:
         target = self._stream.archive_table
-        if part.location:
-            source, place = _location(part)
+        if location := part.location or self._signpost(part):
+            source, place = _location(part.model_copy(update={"location": location}))
             with self._site(source, writable=True) as site:
                 if table := site.table(place):
                     require_mark(table, self._mark(part))
                     site.remove(table, _attempt(part))
         elif target:
+            # A process that was taken over may have gone on inserting after its signpost was swept away.
             with self._site(target.source, writable=True) as site:
                 if (table := site.table(self._place(site, part))) and self._mark(part) in table.comment:
                     site.remove(table, _attempt(part))
+        self._store.delete(part.key)
+
+    def _signpost(self, part: Part) -> dict[str, str] | None:
+        try:
+            return dict(json.loads(self._store.read(part.key)))
+        except (MissingObjectError, ValueError, TypeError):
+            return None
 
     def strays(self, parts: Sequence[Part]) -> list[str]:
         known: dict[tuple[str, tuple[str, str]], set[str]] = {}

@@ -36,7 +36,7 @@ def from_stored(stored: pa.Table, homes: dict[str, Column], schema: pa.Schema) -
     objects, exact, columns = stored[EXACT], None, []
     if objects.null_count < len(objects):
         texts = pa.schema((name, pa.string()) for name in schema.names)
-        exact = read_json(joined(pc.fill_null(objects, "{}"), b"\n"), texts)
+        exact = read_json(joined(pc.fill_null(objects, "{}"), b"\n") + b"\n", texts)
     for field in schema:
         if field.name not in homes:
             values = pa.nulls(len(stored), field.type)
