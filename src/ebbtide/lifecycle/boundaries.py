@@ -9,6 +9,9 @@ from typing import Protocol
 from ebbtide.ledger import Journal, Kind
 from ebbtide.policy import Policy, Stream
 
+# Rows that refer to each other go a layer a pass.
+MOST_PASSES = 100
+
 
 @dataclass(frozen=True)
 class Boundary:

@@ -7,7 +7,7 @@ from enum import IntEnum
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ebbtide.sources.arrays import flat
+from ebbtide.sources.arrays import flat, repeat
 from ebbtide.sources.base import FINGERPRINT
 from ebbtide.sources.tables import RESERVED
 
@@ -86,7 +86,16 @@ class Batch:
             for name, part in batch.parts.items():
                 parts[name].append(part if name == ROOT else with_column(part, OWNER, pc.add(part[OWNER], offset)))
             offset += len(batch)
-        return Batch({name: pa.concat_tables(tables) for name, tables in parts.items()})
+        return Batch({name: stacked(tables) for name, tables in parts.items()})
+
+
+def stacked(tables: Sequence[pa.Table]) -> pa.Table:
+    """Rows exported before their table came to refer to itself have no depth."""
+    if any(DEPTH in table.schema.names for table in tables):
+        tables = [
+            t if DEPTH in t.schema.names else t.append_column(DEPTH, repeat(0, len(t), pa.int64())) for t in tables
+        ]
+    return pa.concat_tables(tables)
 
 
 def with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:

@@ -9,6 +9,10 @@ from ebbtide.errors import SourceError
 from ebbtide.sources.base import Select, Session
 from ebbtide.sources.batch import DEPTH, ROOT, Batch
 from ebbtide.sources.family import Family, Member, referenced
+from ebbtide.sources.tables import Table
+
+# A database gives a statement's fingerprints as one value, which it may cut short.
+_MOST_LOCKED_AT_ONCE = 50_000
 
 
 def delete_exported(session: Session, family: Family, batch: Batch) -> bool:
@@ -24,6 +28,8 @@ def delete_exported(session: Session, family: Family, batch: Batch) -> bool:
         # A statement of its own, after the locks: it must see whatever was committed while they were awaited.
         if reason and int(session.value(f"SELECT COUNT(*) FROM {session.by_key(table)} WHERE {may_go}")) != len(batch):
             return False
+        if _thread_must_stay(session, family, batch):
+            return False
         deleted = all(_delete(session, family, member, rows) for member, rows in _steps(family, batch))
     if deleted and not session.locks_pin_definition:
         assert_definitions(session, family)
@@ -38,38 +44,72 @@ def assert_definitions(session: Session, family: Family) -> None:
 def _lock(session: Session, family: Family, batch: Batch, keyed: str) -> bool:
     """Parents first, so that no child can be added to a row once it is locked."""
 
-    def unchanged(member: Member, tail: str) -> bool:
-        table = member.table
-        return session.lock_unchanged(Select(table, session.picks(table, table.names), tail), batch.parts[member.name])
+    def unchanged(table: Table, tail: str, rows: pa.Table) -> bool:
+        return session.lock_unchanged(Select(table, session.picks(table, table.names), tail), rows)
 
-    if not unchanged(family.members[ROOT], f"FROM {session.by_key(family.table)} WHERE {keyed}"):
+    def unchanged_by_key(table: Table, rows: pa.Table) -> bool:
+        limit = session.key_limit(table)
+        return all(
+            unchanged(table, f"FROM {session.by_key(table)} WHERE {condition}", rows.slice(number * limit, limit))
+            for number, condition in enumerate(session.in_statements(table, rows))
+        )
+
+    if not unchanged(family.table, f"FROM {session.by_key(family.table)} WHERE {keyed}", batch.root):
         return False
-    anchors, members = batch.root, family.children
-    if thread := family.descendants:
-        rows, fields = batch.parts[thread.name], family.table.fields(family.table.key)
-        if len(rows) and not unchanged(
-            thread, f"FROM {session.by_key(family.table)} WHERE {family.keyed(session, rows)}"
-        ):
+    anchors, thread = batch.root, family.descendants
+    if thread:
+        fields = family.table.fields(family.table.key)
+        anchors = pa.concat_tables([anchors.select(fields), batch.parts[thread.name].select(fields)])
+    uncounted: list[tuple[list[str], int]] = []
+    for member in [thread, *family.children] if thread else family.children:
+        rows, tails = batch.parts[member.name], family.reach(session, member, anchors)
+        if member is not thread and len(tails) == 1 and len(rows) <= _MOST_LOCKED_AT_ONCE:
+            same = unchanged(member.table, tails[0], rows)
+        else:
+            same = unchanged_by_key(member.table, rows)
+            uncounted.append((tails, len(rows)))
+        if not same:
             return False
-        anchors, members = pa.concat_tables([anchors.select(fields), rows.select(fields)]), [thread, *members]
-    return all(unchanged(member, family.reach(session, member, anchors)) for member in members)
+    # Locking by key cannot see a newcomer. These come last, since a first plain read may fix the snapshot.
+    return all(sum(int(session.value(f"SELECT COUNT(*) {t}")) for t in tails) == rows for tails, rows in uncounted)
+
+
+def _any(session: Session, table: Table, keyed: str, condition: str) -> bool:
+    return bool(session.rows(f"SELECT 1 FROM {session.by_key(table)} WHERE {keyed} AND ({condition}) LIMIT 1"))
+
+
+def _thread_must_stay(session: Session, family: Family, batch: Batch) -> bool:
+    """A filter may read other tables, or columns that no fingerprint covers."""
+    if not (family.descendants and (reason := family.reason(session, as_descendant=True))):
+        return False
+    statements = session.in_statements(family.table, batch.parts[family.descendants.name])
+    return any(_any(session, family.table, keyed, f"{reason} <> 0") for keyed in statements)
 
 
 def _steps(family: Family, batch: Batch) -> Iterator[tuple[Member, pa.Table]]:
     for member in family.deletion_order:
-        if member.name == ROOT and family.descendants:
-            rows = batch.parts[family.descendants.name]
-            for depth in range(pc.max(rows[DEPTH]).as_py() or 0, 0, -1):
-                yield member, rows.filter(pc.equal(rows[DEPTH], depth))
-        yield member, batch.parts[member.name]
+        names = [family.descendants.name, ROOT] if member.name == ROOT and family.descendants else [member.name]
+        for rows in (batch.parts[name] for name in names):
+            if DEPTH in rows.schema.names:
+                depths = sorted(pc.unique(rows[DEPTH]).to_pylist(), reverse=True)
+                yield from ((member, rows.filter(pc.equal(rows[DEPTH], depth))) for depth in depths)
+            else:
+                yield member, rows
 
 
 def _delete(session: Session, family: Family, member: Member, rows: pa.Table) -> bool:
     table, deleted = member.table, 0
-    referrers = " OR ".join(referenced(session, table, key) for key, _ in family.undeclared(member))
+    undeclared = [key for key, _ in family.undeclared(member)]
+    refilled = [key for key in table.referrers if key not in undeclared] if family.has_triggers else []
+    strangers, children = (" OR ".join(referenced(session, table, k) for k in keys) for keys in (undeclared, refilled))
     for keyed in session.in_statements(table, rows):
-        if referrers and session.rows(f"SELECT 1 FROM {session.by_key(table)} WHERE {keyed} AND ({referrers}) LIMIT 1"):
+        if strangers and _any(session, table, keyed, strangers):
             return False
+        if children and _any(session, table, keyed, children):
+            raise SourceError(
+                f"A delete trigger gave rows of {table.name} new children, which no archive holds, so all were kept; "
+                "have it write to a table with no foreign key to them."
+            )
         deleted += session.delete(table, keyed)
     if deleted < len(rows):
         raise SourceError(

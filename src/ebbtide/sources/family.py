@@ -29,13 +29,17 @@ class Member:
 
 @dataclass(frozen=True)
 class Family:
-    """`members` has parents before children. `rivals` are the filters of other streams on the same table."""
+    """`members` has parents before children. `rivals` are the filters of other streams on the same table.
+
+    In a `forecast`, references among the family's own tables are left for the fetcher to follow.
+    """
 
     members: dict[str, Member]
     clock: Clock
     where: str | None = None
     blocked_by: str | None = None
     rivals: tuple[str, ...] = ()
+    forecast: bool = False
 
     @property
     def table(self) -> Table:
@@ -69,26 +73,47 @@ class Family:
     @cached_property
     def deletion_order(self) -> list[Member]:
         """Whatever refers to a table comes before it, as far as foreign keys allow. Descendants go with the root."""
-        members = {m.table.place: m for m in [self.members[ROOT], *self.children]}
-        earlier = {m.name: {c.name for c in self.children if c.parent == m.name} for m in members.values()}
-        for member in members.values():
+        members = [self.members[ROOT], *self.children]
+        earlier = {m.name: [c.name for c in self.children if c.parent == m.name] for m in members}
+        for member in members:
             for key in member.table.referrers:
-                if key.child in members and key.child != member.table.place:
-                    earlier[member.name].add(members[key.child].name)
-        try:
-            return [self.members[name] for name in TopologicalSorter(earlier).static_order()]
-        except CycleError:
-            return list(members.values())[::-1]
+                if other := self.member_at(key.child):
+                    earlier[member.name].append(other.name)
+                    try:
+                        TopologicalSorter(earlier).prepare()
+                    except CycleError:
+                        earlier[member.name].pop()
+        return [self.members[name] for name in TopologicalSorter(earlier).static_order()]
+
+    def member_at(self, place: tuple[str, str]) -> Member | None:
+        return next((member for member in self.members.values() if member.table.place == place), None)
+
+    def link(self, member: Member) -> ForeignKey:
+        """A child's `join`, as the foreign key that it may or may not be in the database."""
+        parent = self.members[member.parent or ROOT].table
+        return ForeignKey(member.name, member.table.place, (*member.join,), parent.place, (*member.join.values(),))
 
     def undeclared(self, member: Member) -> list[tuple[ForeignKey, Member | None]]:
-        """Foreign keys to the member that no `join` covers, each with its own member if that is deleted first."""
+        """Foreign keys to the member that no `join` covers, each with its own member if that can be deleted first.
+
+        A table's rows can go before others of the same table, deepest first, unless each is a family of its own.
+        """
         declared = [(m.table.place, m.join) for m in self.members.values() if m.parent == member.name]
-        earlier = {m.table.place: m for m in self.deletion_order[: self.deletion_order.index(member)]}
+        layered = member.name != ROOT or self.descendants is not None
+        earlier = {m.table.place: m for m in self.deletion_order[: self.deletion_order.index(member) + layered]}
         return [
             (key, earlier.get(key.child))
             for key in member.table.referrers
             if (key.child, dict(zip(key.columns, key.targets, strict=True))) not in declared
         ]
+
+    def foreseen(self, key: ForeignKey) -> Member | None:
+        return self.member_at(key.child) if self.forecast else None
+
+    @property
+    def goes_in_layers(self) -> bool:
+        """Whether purging one family can set another free."""
+        return any(self.member_at(key.child) for member in self.deletion_order for key, _ in self.undeclared(member))
 
     def narrowed(self) -> "Family":
         """The same rows, with only the columns that tell them apart."""
@@ -117,7 +142,7 @@ class Family:
         if self.descendants and not as_descendant:
             links = [(theirs, own) for own, theirs in self.descendants.join.items()]
             cases.append((_linked(session, table, table.place, links, theirs_is_parent=True), Reason.PARENT))
-        outside = [key for key, inside in self.undeclared(self.members[ROOT]) if not inside]
+        outside = [key for key, inside in self.undeclared(self.members[ROOT]) if not (inside or self.foreseen(key))]
         cases += [(referenced(session, table, key), Reason.REFERENCED) for key in outside]
         return (
             f"CASE {' '.join(f'WHEN {test} THEN {int(reason)}' for test, reason in cases)} ELSE 0 END"
@@ -129,8 +154,8 @@ class Family:
         sql = self.reason(session, as_descendant)
         return [Pick(sql, Column(REASON, "", "int64", nullable=False))] if sql else []
 
-    def reach(self, session: Session, member: Member, anchors: pa.Table) -> str:
-        """`FROM ... WHERE ...` for the member's rows that hang from these rows of the stream's table."""
+    def reach(self, session: Session, member: Member, anchors: pa.Table) -> list[str]:
+        """`FROM ... WHERE ...`, once a statement, for the member's rows that hang from these rows of the root table."""
         own = name = session.quote(*member.table.place)
         tables, conditions, step = [own], [], member
         while step.parent is not None:
@@ -141,9 +166,13 @@ class Family:
             conditions.append(equal(session, alias, name, [(theirs, ours) for ours, theirs in step.join.items()]))
             step, name = parent, alias
         if member is self.descendants:
-            conditions.append(f"NOT ({equal(session, ANCHOR, own, [(key, key) for key in self.table.key])})")
-        conditions.append(self.keyed(session, anchors, ANCHOR))
-        return f"FROM {', '.join(reversed(tables))} WHERE {' AND '.join(conditions)}"
+            conditions.append(f"({equal(session, ANCHOR, own, [(key, key) for key in self.table.key])}) IS NOT TRUE")
+        head, limit = (
+            f"FROM {', '.join(reversed(tables))} WHERE {' AND '.join(conditions)}",
+            session.key_limit(self.table),
+        )
+        starts = range(0, len(anchors) or 1, limit)
+        return [f"{head} AND {self.keyed(session, anchors.slice(start, limit), ANCHOR)}" for start in starts]
 
 
 def enclosed(sql: str) -> str:
@@ -167,5 +196,5 @@ def _linked(
     own = session.quote(*table.place)
     condition = equal(session, OTHER, own, pairs) if theirs_is_parent else equal(session, own, OTHER, pairs)
     if other == table.place:
-        condition += f" AND NOT ({equal(session, own, OTHER, [(key, key) for key in table.key])})"
+        condition += f" AND ({equal(session, own, OTHER, [(key, key) for key in table.key])}) IS NOT TRUE"
     return f"EXISTS (SELECT 1 FROM {session.quote(*other)} AS {OTHER} WHERE {condition})"

@@ -1,16 +1,18 @@
 """Reads rows by key, with their children, their fingerprints and any reason why they must stay."""
 
 from collections.abc import Callable, Iterator
+from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ebbtide.errors import RefusedError
-from ebbtide.sources.arrays import flat, locate, repeat
+from ebbtide.sources.arrays import flat, locate, repeat, true_positions
 from ebbtide.sources.base import Pick, Select, Session, TooLargeError
 from ebbtide.sources.batch import DEPTH, OWNER, REASON, ROOT, Batch, Reason, with_column
-from ebbtide.sources.family import ANCHOR, OTHER, Family, Member, equal, referenced
-from ebbtide.sources.tables import ForeignKey, Table
+from ebbtide.sources.family import ANCHOR, Family, Member
+from ebbtide.sources.references import References, owners_of, owners_where, take_aliased
+from ebbtide.sources.tables import Table
 
 PIECE_BYTES = 8 << 20
 LARGEST_FAMILY_BYTES = 1 << 30
@@ -37,6 +39,8 @@ class Fetcher:
         self._piece_bytes = piece_bytes
         self._wait = wait
         self._rows = _FIRST_PIECE_ROWS
+        # For a forecast: by member, the keys of rows to take as purged.
+        self.gone: dict[str, pa.Table] = {}
 
     def pieces(self, keys: pa.Table) -> Iterator[tuple[pa.Table, Batch]]:
         """Each slice of the keys, with the rows that have those keys now."""
@@ -62,6 +66,23 @@ class Fetcher:
     def all(self, keys: pa.Table) -> Batch:
         return Batch.concat([batch for _, batch in self.pieces(keys)] or [self._fetch(keys, PIECE_BYTES)])
 
+    def exist(self, table: Table, keys: pa.Table) -> pa.Array:
+        """For each key, whether the table has a row that the database takes it to name."""
+        session, fields = self._session, table.fields(table.key)
+        named = true_positions(pc.invert(lacks_key(table, keys)))
+        select = [
+            Select(table, session.picks(table, table.key), f"FROM {session.by_key(table)} WHERE {keyed}")
+            for keyed in session.in_statements(table, keys.take(named))
+        ]
+        found = pa.concat_tables([keys.select(fields).slice(0, 0), *map(session.read, select)])
+        exact = pc.is_valid(locate(keys, found, fields))
+        if not locate(found, keys, fields).null_count:
+            return exact
+        # Some key is spelled another way now, as in another letter case, and only the database can say which.
+        if len(keys) == 1:
+            return repeat(True, 1, pa.bool_())
+        return pa.concat_arrays([self.exist(table, half) for half in (keys[: len(keys) // 2], keys[len(keys) // 2 :])])
+
     def _fetch(self, keys: pa.Table, max_bytes: int) -> Batch:
         family, session = self.family, self._session
         tail = f"FROM {session.by_key(family.table)} WHERE {family.keyed(session, keys)}"
@@ -69,25 +90,29 @@ class Fetcher:
         root = with_reasons(root)
         if family.is_plain:
             return Batch({ROOT: root})
-        parts = {ROOT: root}
+        return self._with_relatives(root, max_bytes)
+
+    def _with_relatives(self, root: pa.Table, max_bytes: int) -> Batch:
+        family, thread, parts = self.family, self.family.descendants, {ROOT: root}
         anchors = self._anchors(with_column(root, OWNER, pa.arange(0, len(root))))
         held: list[pa.Array] = []
-        if family.descendants:
-            # A row with a parent of its own is no root, and may be part of a loop.
-            roots = anchors.filter(pc.not_equal(root[REASON], int(Reason.PARENT)))
-            parts[family.descendants.name] = found = self._descend(family.descendants, roots, max_bytes)
+        if thread:
+            # A row that must stay may be no root at all, and part of a loop.
+            anchors = anchors.filter(pc.equal(root[REASON], 0))
+            parts[thread.name] = found = self._descend(thread, anchors, max_bytes)
             held += self._held_threads(found)
-            anchors = pa.concat_tables([roots, self._anchors(found)])
+            anchors = pa.concat_tables([anchors, self._anchors(found)])
         for member in family.children:
             parts[member.name] = self._children(member, anchors, max_bytes)
-        owned = parts | {ROOT: anchors}
+        keyless = [flat(r[OWNER]).filter(lacks_key(family.members[n].table, r)) for n, r in parts.items() if n != ROOT]
+        references = References(family, self._session, parts | {ROOT: anchors}, self.gone)
         for member in family.deletion_order:
-            for key, inside in family.undeclared(member):
-                if inside or member.name != ROOT:
-                    held += self._held_by(key, member, inside, owned)
-        if held:
-            stays = pc.and_(pc.is_in(pa.arange(0, len(root)), pa.concat_arrays(held)), pc.equal(root[REASON], 0))
-            parts[ROOT] = with_column(root, REASON, pc.if_else(stays, int(Reason.REFERENCED), root[REASON]))
+            owners, depths = references.follow(member)
+            held += owners
+            if depths is not None:
+                name = thread.name if thread and member.name == ROOT else member.name
+                parts[name] = with_column(parts[name], DEPTH, depths[len(depths) - len(parts[name]) :])
+        parts[ROOT] = _holding(_holding(root, keyless, Reason.NULL_KEY), held, Reason.REFERENCED)
         return Batch(parts)
 
     def _select(self, table: Table, tail: str, extras: list[Pick]) -> Select:
@@ -102,9 +127,15 @@ class Fetcher:
     def _children(self, member: Member, anchors: pa.Table, max_bytes: int) -> pa.Table:
         family, session = self.family, self._session
         extras = session.picks(family.table, family.table.key, ANCHOR)
-        rows = session.read(self._select(member.table, family.reach(session, member, anchors), extras), max_bytes)
-        rows, above = _take_aliased(rows, family.table, ANCHOR)
-        return with_column(rows, OWNER, _owners(above, anchors, family.table))
+        found = []
+        for tail in family.reach(session, member, anchors):
+            found.append(session.read(self._select(member.table, tail, extras), max(max_bytes, 1)))
+            max_bytes -= found[-1].nbytes
+        rows, above = take_aliased(pa.concat_tables(found), family.table, ANCHOR)
+        # A parent whose key was respelled since it was read has changed, and its purge will find that out.
+        owners = owners_of(above, anchors, family.table)
+        rows = with_column(rows, OWNER, owners)
+        return rows.filter(pc.is_valid(owners)) if owners.null_count else rows
 
     def _descend(self, member: Member, anchors: pa.Table, max_bytes: int) -> pa.Table:
         levels: list[pa.Table] = []
@@ -115,7 +146,10 @@ class Fetcher:
             if max_bytes <= 0:
                 raise TooLargeError
             if len(levels) > _DEEPEST:
-                raise RefusedError(f"Rows of {member.table.name} refer to each other more than {_DEEPEST:,} deep.")
+                raise RefusedError(
+                    f"Rows of {member.table.name} refer to each other more than {_DEEPEST:,} deep; "
+                    "leave that thread's root out with `where`."
+                )
             anchors = self._anchors(level)
         return pa.concat_tables(levels)
 
@@ -126,43 +160,22 @@ class Fetcher:
         due = pc.is_valid(instants) if self._cutoff is None else pc.fill_null(pc.less(instants, self._cutoff), False)
         yield flat(rows[OWNER]).filter(pc.invert(due))
         if reason := family.reason(session, as_descendant=True):
-            yield from self._owners_where(table, rows, f"{reason} <> 0")
-
-    def _owners_where(self, table: Table, rows: pa.Table, condition: str) -> Iterator[pa.Array]:
-        session = self._session
-        for keyed in session.in_statements(table, rows):
-            tail = f"FROM {session.by_key(table)} WHERE {keyed} AND {condition}"
-            yield _owners(session.read(Select(table, session.picks(table, table.key), tail)), rows, table).drop_null()
-
-    def _held_by(
-        self, key: ForeignKey, member: Member, inside: Member | None, owned: dict[str, pa.Table]
-    ) -> Iterator[pa.Array]:
-        """The owners of the member's rows that a row outside their own family refers to."""
-        session, table, rows = self._session, member.table, owned[member.name]
-        if not inside:
-            yield from self._owners_where(table, rows, referenced(session, table, key))
-            return
-        link = equal(session, session.quote(*table.place), OTHER, zip(key.targets, key.columns, strict=True))
-        content, extras = session.picks(table, table.key), session.picks(inside.table, inside.table.key, OTHER)
-        for keyed in session.in_statements(table, rows):
-            tail = f"FROM {session.by_key(table)}, {session.quote(*key.child)} AS {OTHER} WHERE {keyed} AND {link}"
-            pairs = session.read(Select(table, content, tail, extras))
-            targets, referrers = _take_aliased(pairs, inside.table, OTHER)
-            owners = _owners(targets, rows, table)
-            same = pc.fill_null(pc.equal(owners, _owners(referrers, owned[inside.name], inside.table)), False)
-            yield owners.filter(pc.invert(same)).drop_null()
+            yield from owners_where(session, table, rows, f"{reason} <> 0")
 
 
 def with_reasons(rows: pa.Table) -> pa.Table:
     return rows if REASON in rows.schema.names else rows.append_column(REASON, repeat(0, len(rows), pa.int64()))
 
 
-def _take_aliased(rows: pa.Table, table: Table, alias: str) -> tuple[pa.Table, pa.Table]:
-    """Split off the key that was read under an alias, and give it its own names back."""
-    fields = table.fields(table.key)
-    aliased = [name for name in rows.schema.names if alias in name]
-    return rows.drop_columns(aliased), rows.select(aliased).rename_columns(fields)
+def lacks_key(table: Table, rows: pa.Table) -> pa.Array:
+    """SQLite lets a primary key hold NULL, and no statement can name such a row."""
+    nulls = (reduce(pc.and_, (pc.is_null(rows[field]) for field in table.fields([name]))) for name in table.key)
+    return flat(reduce(pc.or_, nulls))
 
 
-def _owners(keys: pa.Table, among: pa.Table, table: Table) -> pa.Array:
-    return flat(among[OWNER]).take(locate(keys, among, table.fields(table.key)))
+def _holding(root: pa.Table, owners: list[pa.Array], reason: Reason) -> pa.Table:
+    """Give the reason to those of the owners that have none yet."""
+    if not any(map(len, owners)):
+        return root
+    stays = pc.and_(pc.is_in(pa.arange(0, len(root)), pa.concat_arrays(owners)), pc.equal(root[REASON], 0))
+    return with_column(root, REASON, pc.if_else(stays, int(reason), root[REASON]))
