@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ebbtide.errors import BlockedError, EbbtideError
 from ebbtide.ledger import Chunk, Kind, State
-from ebbtide.lifecycle import exporting
+from ebbtide.lifecycle import bookkeeping, exporting
 from ebbtide.lifecycle.boundaries import Boundary
 from ebbtide.lifecycle.exporting import Export, PeriodEnd, Work
 from ebbtide.lifecycle.job import Job
@@ -49,6 +49,7 @@ class Lane:
         self._purging = working and job.outcome.purge
         self._unbroken = self._purging
         self._checked: date | None = None
+        self._passed: date | None = None
         self._online, self._counted_before = {}, date.min
         horizon = max(job.cutoff, self._reached or job.cutoff)
         self._survey = Survey(
@@ -59,12 +60,15 @@ class Lane:
             lister=self._lister,
         )
         reading = working and not self._finish_only and (job.stream.archive or self._purging)
-        exported = stack.enter_context(ahead(exporting.export(job, self._survey, reading), exporting.share))
+        borders = sorted({end for partition in self.purger.emptier.due for end in (partition.start, partition.end)})
+        exported = stack.enter_context(ahead(exporting.export(job, self._survey, reading, borders), exporting.share))
         return stack.enter_context(ahead(exporting.publish(job, exported), exporting.share))
 
     def hold(self, error: BlockedError | None = None) -> None:
         """Purge nothing further in this pass. Archiving goes on."""
         self.blocked = self.blocked or error
+        if self._purging:
+            self._flush()
         self._purging = self._unbroken = False
 
     def clear_to_purge(self, period: Period) -> bool:
@@ -95,6 +99,8 @@ class Lane:
                 elif self.clear_to_purge(period):
                     self.purger.purge(item) if isinstance(item, Export) else self.purger.finish(item)
         except BlockedError as error:
+            # It may come from an earlier period, whose rows were waiting for their partition.
+            self._passed = None
             self.hold(error)
 
     def _close(self, end: PeriodEnd) -> None:
@@ -107,11 +113,27 @@ class Lane:
         self._counted_before = job.calendar.following(period.day)
         self._unbroken &= end.complete
         if self._unbroken and purged:
-            self._reached = max(self._counted_before, self._reached or date.min)
+            self._passed = self._counted_before
+        gathering = self.purger.emptier.current
+        if not gathering or gathering.end <= job.calendar.start(self._counted_before):
+            self._flush()
             if time.monotonic() - self._recorded_at > _RECORD_EVERY_SECONDS:
                 self.record()
 
+    def _flush(self) -> None:
+        """The boundary passes a period only once none of its rows waits for the rest of a partition."""
+        try:
+            self.purger.flush()
+        except BlockedError as error:
+            self.blocked, self._purging, self._unbroken, self._passed = error, False, False, None
+        if self._passed:
+            self._reached = max(self._passed, self._reached or date.min)
+
     def end_pass(self) -> None:
+        with during("purge", self.job.stream.name):
+            self._flush()
+            if self._unbroken:
+                self.purger.emptier.drop_empty(self.job.calendar.start(self.job.cutoff))
         self._counted_before = date.max
         self.job.outcome.unreadable_time = self._survey.unreadable
         if self._unbroken:
@@ -204,7 +226,9 @@ def _meet(lanes: list[Lane], periods: dict[Lane, Period], work: dict[Lane, Itera
     for lane, period in periods.items():
         with during("verify", lane.job.stream.name, period.day):
             if any(other.job.outcome.purge for other in lanes) and not any(other.blocked for other in lanes):
-                period.revisit = [c if c.state is State.PURGED else lane.purger.verify(c)[0] for c in period.revisit]
+                period.revisit = [
+                    c if c.state is State.PURGED else bookkeeping.verify(lane.job, c)[0] for c in period.revisit
+                ]
             lane.clear_to_purge(period)
         if lane.job.stream.archive and not all(item.complete for item in work[lane] if isinstance(item, PeriodEnd)):
             for other in lanes:

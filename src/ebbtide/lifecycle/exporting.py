@@ -1,7 +1,8 @@
 """The two stages before the purge: reading new rows into chunks, and publishing those."""
 
 import time
-from collections.abc import Generator, Iterator
+from bisect import bisect_right
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -17,6 +18,7 @@ from ebbtide.sources.arrays import identical, in_order, locate, true_positions
 from ebbtide.sources.batch import REASON, Batch
 from ebbtide.sources.deleting import assert_definitions
 from ebbtide.sources.fetching import Fetcher
+from ebbtide.sources.listing import INSTANT
 
 
 @dataclass
@@ -46,13 +48,13 @@ def share(item: Work) -> float:
     return max(0.4, item.batch.nbytes / _WAITING_BYTES) if isinstance(item, Export) else 0.04
 
 
-def export(job: Job, survey: Survey, exporting: bool) -> Generator[Work, None, None]:
-    """Each period, then its new chunks, then its end."""
+def export(job: Job, survey: Survey, exporting: bool, borders: Sequence[int]) -> Generator[Work, None, None]:
+    """Each period, then its new chunks, then its end. No chunk crosses one of the `borders` between partitions."""
     fetcher = job.fetcher(job.reader)
     for period in survey.periods():
         yield period
         due = exporting and period.day < job.cutoff
-        for keys in survey.new_keys(period) if due else ():
+        for keys in _cut_at(borders, survey.new_keys(period)) if due else ():
             with during("export", job.stream.name, period.day):
                 table = job.family.table
                 # Rows are read and deleted in the order in which they lie: by key, or else by time, as they came.
@@ -63,6 +65,18 @@ def export(job: Job, survey: Survey, exporting: bool) -> Generator[Work, None, N
                     yield Export(period, batch)
                     del batch
         yield PeriodEnd(period, due or not period.new)
+
+
+def _cut_at(borders: Sequence[int], pages: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """All the keys of one partition come before any of the next, as long as the time column is indexed."""
+    for keys in pages:
+        if borders:
+            first, last = pc.min_max(keys[INSTANT]).as_py().values()
+            for border in borders[bisect_right(borders, first) : bisect_right(borders, last)]:
+                earlier = pc.less(keys[INSTANT], border)
+                yield keys.filter(earlier)
+                keys = keys.filter(pc.invert(earlier))
+        yield keys
 
 
 def _chunks(job: Job, fetcher: Fetcher, period: Period, keys: pa.Table) -> Iterator[Batch]:

@@ -2,20 +2,18 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ebbtide.archive import Contents
-from ebbtide.errors import BlockedError, DamageError, EbbtideError, IncompleteError
-from ebbtide.guards.approvals import require_approval
+from ebbtide.errors import BlockedError, IncompleteError
 from ebbtide.ledger import Chunk, Kind, State
 from ebbtide.ledger.marks import Mark, Marks
-from ebbtide.lifecycle import revising
+from ebbtide.lifecycle import bookkeeping, revising
 from ebbtide.lifecycle.comparing import look_up
 from ebbtide.lifecycle.deleting import Deleter
+from ebbtide.lifecycle.emptying import Emptier
 from ebbtide.lifecycle.exporting import Export
 from ebbtide.lifecycle.job import Job
 from ebbtide.sources import Session
@@ -25,8 +23,6 @@ from ebbtide.sources.deleting import assert_definitions
 from ebbtide.sources.fetching import Fetcher
 
 _MOST_ROUNDS = 8
-# After a pause this long, what was read back before it says too little about the store.
-_TRUSTED_SECONDS = 60
 
 
 class Purger:
@@ -36,7 +32,7 @@ class Purger:
         self._job = job
         self._connect = connect
         self._deleter = Deleter(job, lambda: self._fetcher)
-        self._verified_at = 0.0
+        self.emptier = Emptier(job)
 
     @cached_property
     def reader(self) -> Session:
@@ -48,27 +44,45 @@ class Purger:
 
     def purge(self, export: Export) -> None:
         """Purge what this run has just exported, by the fingerprints of that export."""
-        batch, everything = export.batch, pa.arange(0, len(export.batch))
-        if export.chunk is None:
-            self._delete_unrecorded(batch, period=export.period.day.isoformat())
+        chunk, batch = export.chunk, export.batch
+        if self._gather(chunk, batch, export.verified_at):
             return
-        self._verified_at = export.verified_at
-        chunk, done = self._delete(export.chunk, batch, everything, Marks.all(Mark.UNTOUCHED, len(batch)))
+        if chunk is None:
+            self._delete_unrecorded(None, batch, period=export.period.day.isoformat())
+            return
+        marks = Marks.all(Mark.UNTOUCHED, len(batch))
+        chunk, done = self._delete(chunk, batch, pa.arange(0, len(batch)), marks, export.verified_at)
         if not done:
             self.finish(chunk)
+
+    def _gather(self, chunk: Chunk | None, batch: Batch, verified_at: float) -> bool:
+        """Whether the rows now wait for the rest of their partition. If not, whatever waited before them has gone."""
+        partition = self.emptier.partition_of(batch)
+        if partition != self.emptier.current:
+            self.flush()
+        return partition is not None and self.emptier.gather(partition, chunk, batch, verified_at)
+
+    def flush(self) -> None:
+        """Purge whatever waits for its partition."""
+        for item in self.emptier.flush():
+            if item.chunk:
+                self.finish(item.chunk)
+            elif item.rows:
+                self._delete_unrecorded(None, item.rows)
 
     def finish(self, chunk: Chunk) -> None:
         """Purge a chunk from whatever state it is in: verify it, export its rows again, revise it if they differ."""
         job = self._job
         for _ in range(_MOST_ROUNDS):
-            chunk, archived = self.verify(chunk)
+            chunk, archived = bookkeeping.verify(job, chunk)
+            verified_at = time.monotonic()
             comparison = look_up(archived, self._fetcher)
             assert_definitions(self.reader, job.family)
             if blockers := count(pc.equal(comparison.reasons, int(Reason.BLOCKED))):
                 raise blocked(job, chunk.period, blockers)
             if chunk.state is State.PURGED:
                 verdict = revising.judge(archived, Marks.all(Mark.PURGED, chunk.rows), comparison, job.family)
-                self._delete_unrecorded(verdict.deletable, chunk=chunk.facts())
+                self._delete_unrecorded(chunk, verdict.deletable)
                 return
             marks = Marks.unpack(chunk.marks) if chunk.marks else Marks.all(Mark.UNTOUCHED, chunk.rows)
             revising.settle_doubt(marks, comparison)
@@ -80,7 +94,9 @@ class Purger:
                 job.outcome.bytes_written += chunk.size
                 job.note("revised", chunk)
             del archived, comparison
-            chunk, done = self._delete(chunk, verdict.deletable, verdict.positions, verdict.marks)
+            if not verdict.marks.count(Mark.PURGED) and self._gather(chunk, verdict.deletable, verified_at):
+                return
+            chunk, done = self._delete(chunk, verdict.deletable, verdict.positions, verdict.marks, verified_at)
             if done:
                 return
         raise IncompleteError(
@@ -88,79 +104,42 @@ class Purger:
             "run again when they are quiet, or leave them out with `where`."
         )
 
-    def verify(self, chunk: Chunk) -> tuple[Chunk, Contents]:
-        publisher = self._job.publisher
-        try:
-            archived = self._job.archive.read(chunk)
-        except DamageError as error:
-            if chunk.state is not State.PURGED:
-                with suppress(EbbtideError):
-                    publisher.save(chunk.become(State.NEEDS_RECOVERY, cause=error.cause))
-            raise
-        self._verified_at = time.monotonic()
-        if chunk.state is State.NEEDS_RECOVERY:
-            chunk = publisher.save(chunk.become(State.PURGING if chunk.purge_begun else State.PUBLISHED, cause=None))
-        return chunk, archived
-
-    def begin(self, chunk: Chunk, marks: Marks) -> Chunk:
-        """The ledger first: an entry in the journal with no checkpoint beside it puts every row in doubt."""
-        chunk = self._job.publisher.save(chunk.become(State.PURGING, marks=marks.pack()))
-        self._announce(Kind.PURGE_BEGUN, chunk=chunk.facts())
-        return chunk
-
-    def end(self, chunk: Chunk) -> Chunk:
-        job = self._job
-        job.archive.journal.append(
-            Kind.PURGE_FINISHED, chunk.stream, run=job.publisher.lease.run_id, chunk=chunk.facts()
-        )
-        chunk = job.publisher.save(chunk.become(State.PURGED, deleted=chunk.rows, marks=None))
-        job.note("purged", chunk)
-        return chunk
-
-    def _delete(self, chunk: Chunk, batch: Batch, positions: pa.Array, marks: Marks) -> tuple[Chunk, bool]:
+    def _delete(
+        self, chunk: Chunk, batch: Batch, positions: pa.Array, marks: Marks, verified_at: float
+    ) -> tuple[Chunk, bool]:
         """Gives the chunk's record, and whether all of the rows went."""
-        self._job.gate.wait()
-        chunk, before = self.begin(chunk, marks), chunk.deleted
+        job = self._job
+        job.gate.wait()
+        chunk, before = bookkeeping.begin(job, chunk, marks), chunk.deleted
 
         def checkpoint(deleted: int) -> None:
-            nonlocal chunk
+            nonlocal chunk, verified_at
             progress = chunk.become(State.PURGING, marks=marks.pack(), deleted=min(before + deleted, chunk.rows))
-            chunk = self._job.publisher.save(progress, durable=True)
-            if time.monotonic() - self._verified_at > _TRUSTED_SECONDS:
-                self.verify(chunk)
-                self._check_journal()
+            chunk = job.publisher.save(progress, durable=True)
+            verified_at = bookkeeping.keep_verified(job, chunk, verified_at)
 
         deleted = self._deleter.delete(batch, positions, marks, checkpoint)
         if deleted == len(batch):
-            return self.end(chunk), True
+            return bookkeeping.end(job, chunk), True
         checkpoint(deleted)
         return chunk, False
 
-    def _delete_unrecorded(self, batch: Batch, **subject: object) -> None:
+    def _delete_unrecorded(self, purged: Chunk | None, batch: Batch, **subject: object) -> None:
         """For rows that need no checkpoints: those back after their chunk's purge, and those of no archive."""
         if not len(batch):
             return
-        job = self._job
+        job, verified_at = self._job, time.monotonic()
+
+        def checkpoint(_: int) -> None:
+            nonlocal verified_at
+            job.archive.ledger.renew(job.publisher.lease)
+            verified_at = bookkeeping.keep_verified(job, purged, verified_at)
+
         job.gate.wait()
-        self._announce(Kind.DELETION_BEGUN, rows=len(batch), **subject)
-        marks = Marks.all(Mark.PURGED, len(batch))
-        deleted = self._deleter.delete(
-            batch, pa.arange(0, len(batch)), marks, lambda _: job.archive.ledger.renew(job.publisher.lease)
-        )
-        job.archive.journal.append(
-            Kind.DELETION_FINISHED, job.stream.name, run=job.publisher.lease.run_id, rows=deleted, **subject
-        )
-
-    def _announce(self, kind: Kind, **body: object) -> None:
-        job = self._job
-        job.deleter.assert_alive()
-        job.archive.journal.append(kind, job.stream.name, run=job.publisher.lease.run_id, **body)
-        require_approval(job.archive.policy, job.stream, job.archive.journal)
-
-    def _check_journal(self) -> None:
-        archive = self._job.archive
-        archive.journal.sync()
-        require_approval(archive.policy, archive.stream, archive.journal)
+        subject |= {"chunk": purged.facts()} if purged else {}
+        bookkeeping.announce(job, Kind.DELETION_BEGUN, rows=len(batch), **subject)
+        deleted = self._deleter.delete(batch, pa.arange(0, len(batch)), Marks.all(Mark.PURGED, len(batch)), checkpoint)
+        bookkeeping.record(job, Kind.DELETION_FINISHED, rows=deleted, **subject)
 
 
 def blocked(job: Job, period: object, rows: int) -> BlockedError:

@@ -84,6 +84,7 @@ class Session(ABC):
         self.writable = writable
         self.in_transaction = False
         self._turn = threading.RLock()
+        self._partition_columns: dict[tuple[str, str], str | None] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -178,9 +179,26 @@ class Session(ABC):
     def advance_sequences(self, table: Table) -> None:  # noqa: B027
         """Move the table's counters past its ids, where an insert does not."""
 
+    def partition_column(self, table: Definition) -> str | None:
+        """The one column by whose ranges the table is partitioned, if there is one."""
+        return None
+
+    def is_unchanged(self, select: Select, exported: pa.Table) -> bool:
+        """As `lock_unchanged`, for a caller that has locked the whole table or partition."""
+        return self.lock_unchanged(select, exported)
+
     def lies_by_key(self, table: Table) -> bool:
         """Whether rows with neighbouring keys are likely to share a page."""
-        return table.column(table.key[0]).is_integer and len(table.key) == 1
+        return table.column(table.key[0]).is_integer and (len(table.key) == 1 or self._is_id_and_time(table, table.key))
+
+    def _is_id_and_time(self, table: Definition, names: Sequence[str]) -> bool:
+        """A partitioned table's key must hold its time column, though its id alone mostly tells rows apart."""
+        if len(names) != 2 or not table.column(names[0]).is_integer:
+            return False
+        place = (table.schema, table.name)
+        if place not in self._partition_columns:
+            self._partition_columns[place] = self.partition_column(table)
+        return self._partition_columns[place] == names[1]
 
     def key_limit(self, table: Table) -> int:
         """How many keys one statement may name."""
@@ -262,7 +280,7 @@ class Session(ABC):
         return pa.concat_tables(parts) if parts else select.schema.empty_table()
 
     def matching(self, table: Definition, names: Sequence[str], rows: pa.Table, alias: str | None = None) -> str:
-        """A condition for the rows that equal one of `rows` in these columns."""
+        """A condition for the rows that equal one of `rows` in these columns; without an alias, rarely a few more."""
         if not len(rows):
             return "1 = 0"
         owner = alias or self.quote(table.schema, table.name)
@@ -271,7 +289,19 @@ class Session(ABC):
         ordinary = not first.exact or rows[first.exact_name].null_count == len(rows)
         if len(picks) == 1 and first.is_integer and first.codec != "bits" and ordinary:
             return self._among_integers(picks[0].sql, flat(rows[first.name]))
+        if not alias and self._is_id_and_time(table, names) and (span := self._span(picks[1], rows)):
+            ids = flat(rows[first.name])
+            if 1 < len(pc.unique(ids)) == len(ids):
+                return f"{self._among_integers(picks[0].sql, ids)} AND {span}"
         return self.among(picks, rows)
+
+    def _span(self, pick: Pick, rows: pa.Table) -> str | None:
+        """A condition for the range of the rows' values, if all of them are ordinary."""
+        values = rows[pick.column.name]
+        if values.null_count or pick.column.kind in ("string", "binary") or pick.column.kind.startswith("decimal"):
+            return None
+        extremes = rows.take([pc.index(values, extreme).as_py() for extreme in pc.min_max(values).values()])
+        return f"{pick.sql} BETWEEN {listed(self.literals(pick.column, extremes), b' AND ')}"
 
     def in_statements(self, table: Table, rows: pa.Table) -> Iterator[str]:
         """Conditions that name the rows by key, as many as it takes to keep each statement small."""

@@ -146,13 +146,17 @@ class Connection(Session):
     def by_index(self, table: Table, index: Index | None) -> str:
         return super().by_index(table, index) + (f" FORCE INDEX ({self.quote(index.name)})" if index else "")
 
+    def partition_column(self, table: Definition) -> str | None:
+        return partitioning(self, table)[0]
+
     def lies_by_key(self, table: Table) -> bool:
         return True
 
     def key_limit(self, table: Table) -> int:
         key = table.pick(table.key)
         if len(key) > 1:
-            return 4000 // len(key)
+            # Past 16,000 terms the optimizer gives up on the index.
+            return 7000 if self._is_id_and_time(table, table.key) else 4000 // len(key)
         return 50_000 if key[0].is_integer else 1000 if _may_be_long(key[0]) else 10_000
 
     def scan(self, select: Select) -> Generator[pa.Table, None, None]:
@@ -238,6 +242,17 @@ class Connection(Session):
             f"CREATE TABLE {self.quote(*place)} ({columns}, PRIMARY KEY ({parts})) "
             f"ENGINE = InnoDB COMMENT {self.literal(comment)}"
         )
+
+
+def partitioning(session: Session, table: Definition) -> tuple[str | None, str, list[tuple[str, str]]]:
+    """A range-partitioned table's column, the function applied to it, and each partition's name and upper limit."""
+    rows = session.rows(
+        "SELECT DISTINCT partition_ordinal_position, partition_expression, partition_name, partition_description "
+        f"FROM information_schema.partitions WHERE table_schema = {session.literal(table.schema)} "
+        f"AND table_name = {session.literal(table.name)} AND partition_method LIKE 'RANGE%' ORDER BY 1"
+    )
+    match = re.fullmatch(r"""(?:(\w+)\()?[`"]([^`"]+)[`"]\)?""", rows[0][1]) if rows else None
+    return (match[2], (match[1] or "").lower(), [(row[2], row[3]) for row in rows]) if match else (None, "", [])
 
 
 def _are_close(ids: pa.Array) -> bool:

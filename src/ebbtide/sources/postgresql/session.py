@@ -99,6 +99,11 @@ class Connection(Session):
         cursor = self._connection.execute(sql.encode(), binary=True, prepare=None if len(sql) < 4096 else False)
         return cursor.fetchall() if cursor.description else [], cursor.rowcount
 
+    def assert_alive(self) -> None:
+        # An empty statement is answered even inside a transaction that has just failed in another thread.
+        with self._turn, self.translated():
+            self._connection.execute(b"", prepare=False)
+
     def find(self, name: str) -> tuple[str, str] | None:
         return catalog.find(self, name)
 
@@ -201,6 +206,19 @@ class Connection(Session):
         table = select.table
         statement = f"SELECT {self._fingerprint(table)} {select.tail} FOR UPDATE OF {self.quote(table.name)}"
         return same_fingerprints(self._fingerprints(statement), exported)
+
+    def is_unchanged(self, select: Select, exported: pa.Table) -> bool:
+        return same_fingerprints(
+            self._fingerprints(f"SELECT {self._fingerprint(select.table)} {select.tail}"), exported
+        )
+
+    def partition_column(self, table: Definition) -> str | None:
+        column: str | None = self.value(
+            "SELECT attname::text FROM pg_partitioned_table JOIN pg_attribute ON attrelid = partrelid "
+            "AND attnum = partattrs[0] WHERE partstrat = 'r' AND partnatts = 1 "
+            f"AND partrelid = {catalog.oid_of(self, (table.schema, table.name))}"
+        )
+        return column
 
     def delete_unchanged(self, table: Table, condition: str, exported: pa.Table) -> bool:
         statement = f"DELETE FROM {self.quote(*table.place)} WHERE {condition} RETURNING {self._fingerprint(table)}"

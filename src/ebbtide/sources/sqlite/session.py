@@ -45,7 +45,12 @@ class Connection(Session):
             # No statement cache, as each entry would keep its list of keys.
             # Not mode=ro, which could not roll back the journal that a killed run leaves.
             self._connection = sqlite3.connect(
-                f"{self._path.as_uri()}?mode=rw", _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True, cached_statements=0
+                f"{self._path.as_uri()}?mode=rw",
+                _BUSY_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
+                uri=True,
+                cached_statements=0,
             )
             self._connection.create_function("ebbtide_exact", 1, values.parse_exact, deterministic=True)
         try:
@@ -91,6 +96,9 @@ class Connection(Session):
 
     def _note_state(self) -> None:
         self._state = self._salt + int(self.value("PRAGMA data_version"))
+
+    def assert_alive(self) -> None:
+        """A file lock ends only with its process."""
 
     def find(self, name: str) -> tuple[str, str] | None:
         return catalog.find(self, name)
