@@ -7,22 +7,20 @@ from contextlib import ExitStack, suppress
 from datetime import date
 from pathlib import Path
 
-from ebbtide.errors import BlockedError, EbbtideError
+from ebbtide.errors import BlockedError, EbbtideError, Exit
 from ebbtide.ledger import Chunk, Kind, State
 from ebbtide.lifecycle import bookkeeping, exporting
-from ebbtide.lifecycle.boundaries import Boundary
+from ebbtide.lifecycle.boundaries import MOST_PASSES, Boundary
 from ebbtide.lifecycle.exporting import Export, PeriodEnd, Work
 from ebbtide.lifecycle.job import Job
 from ebbtide.lifecycle.pipeline import ahead
 from ebbtide.lifecycle.purging import Purger, blocked
-from ebbtide.lifecycle.results import during
+from ebbtide.lifecycle.results import Problem, during
 from ebbtide.lifecycle.surveying import BLOCKED, LATE, Period, Survey
 from ebbtide.lifecycle.tenure import note_progress
 from ebbtide.sources import Session, listing
 
 _USUAL_PASSES = 3
-# Rows that refer to each other go a layer a pass.
-_MOST_PASSES = 100
 _RECORD_EVERY_SECONDS = 5
 
 
@@ -167,7 +165,7 @@ def advance(lanes: list[Lane]) -> None:
     """Take the lanes as far as they can go."""
     try:
         referenced = float("inf")
-        for number in range(1, _MOST_PASSES + 1):
+        for number in range(1, MOST_PASSES + 1):
             before = sum(lane.job.outcome.rows_purged for lane in lanes)
             _one_pass(lanes, working=True)
             purged_any = sum(lane.job.outcome.rows_purged for lane in lanes) > before
@@ -181,6 +179,12 @@ def advance(lanes: list[Lane]) -> None:
         _one_pass(lanes, working=False)
         for lane in lanes:
             lane.record()
+            if number == MOST_PASSES and lane.stays(LATE):
+                message = (
+                    f"Rows of {lane.job.stream.name} refer to each other more than {MOST_PASSES} deep, and go one "
+                    "layer at a time; run again, or declare the reference under `children`."
+                )
+                lane.job.outcome.problems.append(Problem("chain", message, Exit.INCOMPLETE))
     except EbbtideError:
         for lane in lanes:
             with suppress(EbbtideError):

@@ -11,7 +11,7 @@ from ebbtide.errors import BlockedError, IncompleteError
 from ebbtide.ledger import Chunk, Kind, State
 from ebbtide.ledger.marks import Mark, Marks
 from ebbtide.lifecycle import bookkeeping, revising
-from ebbtide.lifecycle.comparing import look_up
+from ebbtide.lifecycle.comparing import look_up, revised_since
 from ebbtide.lifecycle.deleting import Deleter
 from ebbtide.lifecycle.emptying import Emptier
 from ebbtide.lifecycle.exporting import Export
@@ -76,7 +76,7 @@ class Purger:
         for _ in range(_MOST_ROUNDS):
             chunk, archived = bookkeeping.verify(job, chunk)
             verified_at = time.monotonic()
-            comparison = look_up(archived, self._fetcher)
+            comparison = look_up(archived, self._fetcher, revised_since(job.archive, chunk))
             assert_definitions(self.reader, job.family)
             if blockers := count(pc.equal(comparison.reasons, int(Reason.BLOCKED))):
                 raise blocked(job, chunk.period, blockers)

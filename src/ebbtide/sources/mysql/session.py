@@ -76,7 +76,9 @@ class Connection(Session):
             f"group_concat_max_len = {packing.PACKED_BYTES}, sql_select_limit = 18446744073709551615, "
             f"innodb_lock_wait_timeout = {LOCK_TIMEOUT_SECONDS}, lock_wait_timeout = {LOCK_TIMEOUT_SECONDS}, "
             "sql_safe_updates = 0, sql_big_selects = 1, sql_auto_is_null = 0, sql_quote_show_create = 1, "
-            f"foreign_key_checks = 1, unique_checks = 1, completion_type = 0, {own}"
+            f"foreign_key_checks = 1, unique_checks = 1, completion_type = 0, {own}, "
+            # A reader sits idle for as long as a pause lasts.
+            "wait_timeout = 604800"
         )
         # Statement-based replication forbids writes under READ COMMITTED. Locking reads see the latest rows anyway.
         isolation = "REPEATABLE READ" if binlog == "STATEMENT" else "READ COMMITTED"
@@ -212,7 +214,22 @@ class Connection(Session):
         return f"{walk} AND {super()._in_list(f'{sql} + 0', sorted_integers)}"
 
     def delete(self, table: Table, condition: str) -> int:
-        return self.execute(f"DELETE {self.quote(*table.place)} FROM {self.by_key(table)} WHERE {condition}")
+        # The comment is how a change feed on MySQL knows a purge.
+        target = f"{self.quote(*table.place)} FROM {self.by_key(table)}"
+        statement, deleted = f"DELETE /* ebbtide purge */ {target} WHERE {condition}", 0
+        loops = [
+            f"({self.quote_all(key.columns)}) = ({self.quote_all(key.targets)})"
+            for key in table.referrers
+            if key.child == table.place
+        ]
+        if loops and not table.delete_triggers:
+            # InnoDB takes a row that points at itself for its own child. The caller has proved that it has no other.
+            self.execute("SET SESSION foreign_key_checks = 0")
+            try:
+                deleted = self.execute(f"{statement} AND ({' OR '.join(loops)})")
+            finally:
+                self.execute("SET SESSION foreign_key_checks = 1")
+        return deleted + self.execute(statement)
 
     def insert(self, table: Table, columns: Sequence[Column], rows: pa.Table) -> bool:
         head = f"INSERT INTO {self.quote(*table.place)} ({self.quote_all([c.name for c in columns])}) VALUES (".encode()

@@ -26,6 +26,7 @@ from ebbtide.sources.base import (
 )
 from ebbtide.sources.postgresql import catalog, errors, packing, values
 from ebbtide.sources.postgresql.packing import Field
+from ebbtide.sources.postgresql.pooling import refuse_pooler
 from ebbtide.sources.tables import Column, Definition, Index, Table
 
 _MOST_PACKED_FIELDS = 800
@@ -49,8 +50,12 @@ _SETTINGS = {
     "max_parallel_workers_per_gather": "0",
     "default_transaction_isolation": "read committed",
     "lock_timeout": f"{LOCK_TIMEOUT_SECONDS}s",
+    # A reader sits idle for as long as a pause lasts.
+    "idle_session_timeout": "0",
     "idle_in_transaction_session_timeout": f"{SILENCE_SECONDS}s",
 }
+# Keepalives hold an idle connection open through a firewall, and find out when its server has vanished.
+_CONNECTING = {"fallback_application_name": "ebbtide", "connect_timeout": "10", "keepalives_idle": "30"}
 
 
 class Connection(Session):
@@ -60,27 +65,20 @@ class Connection(Session):
     def __init__(self, address: Address, settings: SourceSettings, writable: bool) -> None:
         super().__init__(address, settings, writable)
         try:
-            self._options = {"application_name": "ebbtide", "connect_timeout": "10"} | conninfo_to_dict(address.url)
+            conninfo = make_conninfo("", **_CONNECTING | conninfo_to_dict(address.url))
         except psycopg.Error:
             raise PolicyError("The source's URL is not one that PostgreSQL accepts; check its options.") from None
         with self.translated():
-            self._connection = psycopg.connect(make_conninfo("", **self._options), autocommit=True, prepare_threshold=2)
+            self._connection = psycopg.connect(conninfo, autocommit=True, prepare_threshold=2)
         try:
             if self._connection.info.server_version < _OLDEST_VERSION * 10_000:
                 raise RefusedError(f"Ebbtide needs PostgreSQL {_OLDEST_VERSION} or later; upgrade the server.")
-            self._refuse_pooler()
+            with self.translated():
+                refuse_pooler(self._connection, conninfo, vouched=settings.pooler == "session")
             self.execute(self._setup(writable))
         except BaseException:
             self.close()
             raise
-
-    def _refuse_pooler(self) -> None:
-        # A pooler makes up the process id that it announces.
-        if self.settings.pooler is None and self.value("SELECT pg_backend_pid()") != self._connection.info.backend_pid:
-            raise RefusedError(
-                "The source is behind a pooler such as PgBouncer, where transaction mode would lose Ebbtide's lock "
-                "and settings; connect directly, or set `pooler: session` on the source if it is in session mode."
-            )
 
     def _setup(self, writable: bool) -> str:
         settings = dict(_SETTINGS)
