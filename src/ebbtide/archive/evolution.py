@@ -1,7 +1,9 @@
 """Fits archived rows to a table whose definition has changed since. Columns are matched by name."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import ROUND_DOWN, ROUND_HALF_UP, Context, Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +11,9 @@ import pyarrow.compute as pc
 from ebbtide.sources.arrays import as_digits, cast_or_null, flat, identical
 from ebbtide.sources.tables import RESERVED, Column, Definition, schema_of
 
-_EXACT_NUMBERS = ("numeric", "wide_numeric", "wide_decimal")
+# Numbers too wide for Arrow, whose exact text is always kept.
+_WIDE = ("wide_numeric", "wide_decimal")
+_UNLIMITED = Context(prec=200_000)
 
 
 @dataclass(frozen=True)
@@ -28,14 +32,30 @@ class Fitted:
 def old_names(old: Definition, new: Definition, renamed: Mapping[str, str]) -> dict[str, str]:
     """For each column of `new` that `old` had too, its name then."""
 
-    def latest(name: str) -> str:
-        seen = {name}
-        # A definition that already has the new name is from after the renaming.
-        while (following := renamed.get(name)) and following not in seen and following not in old.names:
-            seen.add(name := following)
-        return name if name in new.names else next((found for found in seen if found in new.names), name)
+    then, now = set(old.names), set(new.names)
 
-    return {latest(name): name for name in old.names if latest(name) in new.names}
+    def latest(name: str) -> str:
+        chain = [name]
+        # With both names in use, this definition is from after the renaming and the old name was taken again.
+        if not (name in now and renamed.get(name) in then):
+            while (following := renamed.get(chain[-1])) and following not in chain:
+                chain.append(following)
+                if following in then:
+                    break
+        return next((link for link in reversed(chain) if link in now), name)
+
+    # A declared renaming wins over a column that merely has the name.
+    pairs = sorted(((latest(name), name) for name in old.names), key=lambda pair: pair[0] != pair[1])
+    return {today: name for today, name in pairs if today in now}
+
+
+def widest(definitions: Sequence[Definition], renamed: Mapping[str, str]) -> Definition:
+    """The last definition, with any columns that only earlier ones have."""
+    known = definitions[-1]
+    for earlier in {id(definition): definition for definition in reversed(definitions)}.values():
+        covered = {*old_names(earlier, known, renamed).values(), *known.names}
+        known = replace(known, columns=known.columns + tuple(c for c in earlier.columns if c.name not in covered))
+    return known
 
 
 def fit(rows: pa.Table, old: Definition, new: Definition, renamed: Mapping[str, str]) -> Fitted:
@@ -64,37 +84,64 @@ def _convert(rows: pa.Table, old: Column, new: Column) -> tuple[dict[str, pa.Arr
     """The column's fields under the new definition, and whether every value is still what it was."""
     values = flat(rows[old.name])
     exact = flat(rows[old.exact_name]) if old.exact else pa.nulls(len(rows), pa.string())
-    if (old.sql_type, old.kind) == (new.sql_type, new.kind):
+    if (old.sql_type, old.kind, old.exact) == (new.sql_type, new.kind, new.exact):
         return {new.name: values, new.exact_name: exact}, True
-    if old.kind.startswith(("decimal", "int", "uint")) and new.codec in _EXACT_NUMBERS[1:]:
-        exact = pc.coalesce(exact, as_digits(values))
-        if new.codec == "wide_decimal":
-            exact = _with_scale(exact, int(new.sql_type.partition(",")[2].partition(")")[0]))
-        return {new.name: _cast(values, new.type), new.exact_name: exact}, True
-    if old.codec in _EXACT_NUMBERS[1:] and old.codec != new.codec:
+    if new.codec in _WIDE and (old.codec in _WIDE or old.codec == "numeric" or not old.exact) and _is_number(old):
+        return _to_wide(pc.coalesce(exact, as_digits(values)), new)
+    if old.codec in _WIDE:
         values, exact = exact, pa.nulls(len(rows), pa.string())
     converted = _cast(values, new.type)
-    if pa.types.is_string(values.type) and pa.types.is_decimal(new.type):
-        whole = converted.null_count == values.null_count
+    if old.codec in _WIDE and pa.types.is_decimal(new.type):
+        whole = cast_or_null(values, new.type).null_count == values.null_count
     else:
         # Which instant a time without a zone meant is not for Ebbtide to guess.
         rezoned = (old.kind == "timestamptz") != (new.kind == "timestamptz") and values.null_count < len(values)
         whole = not rezoned and identical(pa.table({"": _cast(converted, values.type)}), pa.table({"": values}))
-    carries_exact = new.exact and (new.codec == old.codec or {new.codec, old.codec} <= {"timestamp", "date"})
-    if not carries_exact:
+    if not (new.exact and (new.codec == old.codec or {new.codec, old.codec} <= {"timestamp", "date"})):
         whole, exact = whole and exact.null_count == len(exact), pa.nulls(len(rows), pa.string())
+    elif new.codec == "temporal":
+        exact = _with_fraction(exact, new)
     return {new.name: converted, new.exact_name: exact}, whole
 
 
+def _is_number(column: Column) -> bool:
+    return column.is_integer or column.kind.startswith("decimal")
+
+
 def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    if pa.types.is_integer(values.type) and pa.types.is_decimal(kind):
-        values = values.cast(pa.decimal128(20, 0))
+    """The nearest value of the kind, or NULL."""
     try:
+        if pa.types.is_decimal(kind) and not pa.types.is_floating(values.type):
+            roomy = cast_or_null(values, pa.decimal256(76, 38))
+            values = pc.round(roomy, kind.scale, "half_towards_infinity")
         return cast_or_null(values, kind)
     except pa.ArrowNotImplementedError:
         return pa.nulls(len(values), kind)
 
 
-def _with_scale(texts: pa.Array, scale: int) -> pa.Array:
-    """MySQL prints every declared decimal place."""
-    return pc.coalesce(as_digits(cast_or_null(texts, pa.decimal256(76, scale))), texts)
+def _to_wide(texts: pa.Array, new: Column) -> tuple[dict[str, pa.Array], bool]:
+    """Databases print every declared decimal place. Arrow cannot hold these numbers, so Python does the work."""
+    declared, coded = re.search(r"\((\d+),(\d+)\)", new.sql_type), texts.dictionary_encode()
+    natives, exacts, whole = [], [], True
+    for text in coded.dictionary.to_pylist():
+        number = Decimal(text)
+        stored = _at_scale(number, int(declared[1]), int(declared[2]), ROUND_HALF_UP) if declared else number
+        whole &= number.is_nan() or stored == number
+        exacts.append(None if stored is None else f"{stored:f}")
+        natives.append(None if stored is None or stored.is_nan() else _at_scale(stored, 38, new.type.scale, ROUND_DOWN))
+    fields = {new.name: pa.array(natives, new.type), new.exact_name: pa.array(exacts, pa.string())}
+    return {name: values.take(coded.indices) for name, values in fields.items()}, whole
+
+
+def _at_scale(number: Decimal, precision: int, scale: int, rounding: str) -> Decimal | None:
+    if not number.is_finite():
+        return number if number.is_nan() else None
+    rounded = number.quantize(Decimal(1).scaleb(-scale), rounding, _UNLIMITED)
+    return rounded if rounded.copy_abs() < Decimal(1).scaleb(precision - scale) else None
+
+
+def _with_fraction(texts: pa.Array, new: Column) -> pa.Array:
+    """MySQL's zero dates and long times, with as many decimal places as the column has now, or as they need."""
+    digits = int(found[0]) if (found := re.search(r"\d", new.sql_type)) else 0
+    texts = pc.replace_substring_regex(texts, r"(:\d\d)(?:\.(\d*))?$", r"\1.\2" + "0" * digits)
+    return pc.utf8_rtrim(pc.replace_substring_regex(texts, rf"(\.\d{{{digits}}}\d*?)0*$", r"\1"), ".")

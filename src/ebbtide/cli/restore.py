@@ -20,7 +20,8 @@ def restore(
     where: Annotated[str | None, typer.Option(metavar="SQL", help="Only rows that match, in DuckDB's SQL.")] = None,
     into: Annotated[str | None, typer.Option(metavar="TABLE", help="Make a side table and fill that instead.")] = None,
     accept_loss: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Go on though this column's values no longer fit.")
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Go on though its values no longer fit; may be repeated."),
     ] = None,
     execute: Annotated[bool, typer.Option("--execute", help="Do it; without this, only preview.")] = False,
     policy: PolicyFile = None,
@@ -43,7 +44,9 @@ def restore(
                 accept_loss=accept_loss or (),
                 execute=execute,
                 stop=stop,
-                progress=lambda name, so_far: draw(name, so_far.inserted + so_far.identical, so_far.rows, None),
+                progress=lambda name, so_far: draw(
+                    name, so_far.inserted + so_far.identical + so_far.conflicts, so_far.rows, None
+                ),
             )
 
     with stop_on_signal() as stop:
@@ -62,12 +65,24 @@ def show(result: "Result[StreamRestore]") -> None:
             f"{name}: {'restored' if found.executed else 'would restore'} {rows} into {found.table} "
             f"from {counted(found.chunks, 'verified chunk')}; {found.identical:,} already there"
         )
-        keys = (", ".join(f"{column}={value}" for column, value in each.key.items()) for each in found.obstacles)
-        table(
-            ("Table", "Key", "Obstacle"),
-            ((o.table, key, o.reason) for o, key in zip(found.obstacles, keys, strict=True)),
-        )
+        _show_obstacles(found)
+        for loss in found.losses.values():
+            print(f"Values {'were' if found.executed else 'would be'} left behind in the archive: {loss}.")
         if found.pinned_until:
             print(f"Runs leave these rows online until {found.pinned_until:%Y-%m-%d %H:%M %Z}.")
-        if found.inserted and not found.executed:
+        if (found.inserted or found.child_rows_inserted) and not found.executed:
+            if found.insert_triggers:
+                print("Insert triggers will fire; any row that they would change will be left out as a conflict.")
             print("This was a preview; add --execute to do it.")
+
+
+def _show_obstacles(found: "StreamRestore") -> None:
+    from ebbtide.lifecycle.restoring import MOST_LISTED
+
+    rows = [
+        (each.table, ", ".join(f"{column}={value}" for column, value in each.key.items()), each.chunk, each.reason)
+        for each in found.obstacles
+    ]
+    table(("Table", "Key", "Chunk", "Obstacle"), rows)
+    if len(rows) == MOST_LISTED:
+        print(f"Only the first {MOST_LISTED} are listed; narrow the restore to see others.")

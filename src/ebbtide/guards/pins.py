@@ -2,11 +2,19 @@
 
 from datetime import UTC, datetime
 
-from ebbtide.ledger import Journal, Kind
+from ebbtide.archive.publishing import Publisher
+from ebbtide.ledger import Chunk, Journal, Kind
+from ebbtide.ledger.marks import Mark, Marks
 
 
-def pin(journal: Journal, stream: str, chunk_id: str, until: datetime, run_id: str) -> None:
-    journal.append(Kind.PIN, stream, chunk=chunk_id, until=until.astimezone(UTC).isoformat(), run=run_id)
+def pin(publisher: Publisher, chunk: Chunk, until: datetime) -> None:
+    """Call before the first of the chunk's rows goes back. The latest pin of a chunk is the one that counts."""
+    facts = {"chunk": chunk.id, "until": until.astimezone(UTC).isoformat(), "run": publisher.lease.run_id}
+    publisher.archive.journal.append(Kind.PIN, chunk.stream, **facts)
+    if chunk.marks and (marks := Marks.unpack(chunk.marks)).count(Mark.IN_DOUBT):
+        # Once they are restored, finding these rows online no longer shows that their delete was rolled back.
+        marks.settle(committed=True)
+        publisher.save(chunk.become(chunk.state, marks=marks.pack()), durable=True)
 
 
 def pinned_chunks(journal: Journal, stream: str) -> set[str]:
