@@ -49,6 +49,8 @@ WIDER = {
         "t": ("datetime", "datetime(6)", f"'{DAY_1}'"),
         "zero": ("datetime", "datetime(3)", "'0000-00-00 00:00:00'"),
         "e": ("enum('a','b')", "enum('new','a','b')", "'b'"),
+        "e_odd": ("enum('é','b')", "enum('new','b','é')", "'é'"),
+        "s_odd": ("set('a','b')", "set('é','a','b')", "'a,b'"),
         "s": (LATIN1, UTF8, "'é€'"),
     },
     "sqlite": {

@@ -8,11 +8,12 @@ from decimal import ROUND_DOWN, ROUND_HALF_UP, Context, Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ebbtide.sources.arrays import as_digits, cast_or_null, flat, identical
+from ebbtide.sources.arrays import as_digits, cast_or_null, flat, identical, only_where
 from ebbtide.sources.tables import RESERVED, Column, Definition, schema_of
 
 # Numbers too wide for Arrow, whose exact text is always kept.
 _WIDE = ("wide_numeric", "wide_decimal")
+_SPELLED_ALIKE = ({"timestamp", "date"}, {"enum", "numbered"})
 _UNLIMITED = Context(prec=200_000)
 
 
@@ -88,6 +89,10 @@ def _convert(rows: pa.Table, old: Column, new: Column) -> tuple[dict[str, pa.Arr
         return {new.name: values, new.exact_name: exact}, True
     if new.codec in _WIDE and (old.codec in _WIDE or old.codec == "numeric" or not old.exact) and _is_number(old):
         return _to_wide(pc.coalesce(exact, as_digits(values)), new)
+    if old.codec == "numbered":
+        # The members' numbers may have moved, so go by label. Only an ENUM's invalid value has none.
+        invalid = pc.and_(pc.equal(exact, "0"), old.sql_type.startswith("enum"))
+        exact = only_where(invalid, exact)
     if old.codec in _WIDE:
         values, exact = exact, pa.nulls(len(rows), pa.string())
     converted = _cast(values, new.type)
@@ -97,7 +102,7 @@ def _convert(rows: pa.Table, old: Column, new: Column) -> tuple[dict[str, pa.Arr
         # Which instant a time without a zone meant is not for Ebbtide to guess.
         rezoned = (old.kind == "timestamptz") != (new.kind == "timestamptz") and values.null_count < len(values)
         whole = not rezoned and identical(pa.table({"": _cast(converted, values.type)}), pa.table({"": values}))
-    if not (new.exact and (new.codec == old.codec or {new.codec, old.codec} <= {"timestamp", "date"})):
+    if not (new.exact and (new.codec == old.codec or {new.codec, old.codec} in _SPELLED_ALIKE)):
         whole, exact = whole and exact.null_count == len(exact), pa.nulls(len(rows), pa.string())
     elif new.codec == "temporal":
         exact = _with_fraction(exact, new)

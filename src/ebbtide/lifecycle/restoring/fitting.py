@@ -23,13 +23,14 @@ PLACE = f"{RESERVED}place"
 class Load:
     """One chunk's rows in the target tables' schemas, with the columns to write and those that must come back equal.
 
-    With `retyped`, some column has another type now, so only the database can tell what becomes of its values.
+    `compared` gives each column's fields. With `retyped`, some column has another type now, so only the
+    database can tell what becomes of its values.
     """
 
     chunk: str
     batch: Batch
     written: dict[str, list[str]] = field(default_factory=dict)
-    compared: dict[str, list[str]] = field(default_factory=dict)
+    compared: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     losses: dict[str, str] = field(default_factory=dict)
     retyped: bool = False
 
@@ -81,7 +82,7 @@ class Fitter:
                 f"The archive has no values for {table.name}.{needed[0]}; set `renamed` if it had another name, "
                 f"{'' if needed[0] in table.key else 'give it a default, '}or restore with --into."
             )
-        rows, faults = result.rows, {}
+        rows, faults, by_label = result.rows, {}, set()
         for name in result.dropped:
             faults[name] = f"{table.name} has no column {name} (if it has a new name, set `renamed`)"
         for name, old_name in old_names(then, table, member.renamed).items():
@@ -90,11 +91,16 @@ class Fitter:
                 faults |= {} if old.generated else {name: f"{table.name}.{name} is now a generated column"}
             elif (old.sql_type, then.dialect) != (new.sql_type, table.dialect) or name in capacity.labels:
                 load.retyped |= name not in capacity.labels
+                by_label |= {name} if new.codec == "numbered" else set()
                 values, whole = capacity.nearest(new, flat(rows[name]))
                 rows = with_column(rows, name, values)
                 if name in result.narrowed or not whole:
                     faults[name] = f"{table.name}.{name} cannot hold all of them as they were"
         load.losses |= {loss_name(member.name, name): fault for name, fault in faults.items()}
         written = load.written[member.name] = [name for name in table.stored if name not in result.added]
-        load.compared[member.name] = [name for name in written if loss_name(member.name, name) not in self._accepted]
+        load.compared[member.name] = {
+            name: [name] if name in by_label else table.fields([name])
+            for name in written
+            if loss_name(member.name, name) not in self._accepted
+        }
         return rows

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -46,7 +47,7 @@ class Screen:
             table, absent = member.table, repeat(True, len(part), pa.bool_())
             if (online := self._lookup.by_key(member, part)) is not None:
                 at = locate(part, online, table.fields(table.key))
-                same = equal_rows(part, online.take(at), table.fields(load.compared[member.name]))
+                same = equal_rows(part, online.take(at), list(chain(*load.compared[member.name].values())))
                 absent = pc.is_null(at)
                 faults.append((member, part.filter(pc.invert(pc.or_(absent, same))), "another row has this key"))
             parts[member.name] = with_column(part, MISSING, absent)
@@ -117,8 +118,8 @@ class Screen:
             at = locate(part, online, table.fields(table.key))
             yield member, part.filter(pc.is_null(at)), "the database would drop it, or change its key"
             stored = online.take(at)
-            for name in load.compared[member.name]:
-                changed = pc.and_not(pc.is_valid(at), equal_rows(part, stored, table.fields([name])))
+            for name, fields in load.compared[member.name].items():
+                changed = pc.and_not(pc.is_valid(at), equal_rows(part, stored, fields))
                 flag = f"--accept-loss {loss_name(member.name, name)}"
                 yield member, part.filter(changed), f"the database would change {name} ({flag} allows it)"
 

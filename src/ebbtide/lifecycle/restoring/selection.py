@@ -112,8 +112,7 @@ def _matching(rows: pa.Table, condition: str, timezone: str) -> pa.Array:
             database.execute("SET TimeZone = ?", [timezone])
             numbered = database.from_arrow(rows.append_column(_POSITION, pa.arange(0, len(rows))))
             matches = numbered.filter(condition).project(_POSITION).order(_POSITION)
-            # Executed first, so that a failure is DuckDB's own error and not Arrow's.
-            return pa.table(matches.execute())[_POSITION]
+            return matches.to_arrow_table()[_POSITION]
         except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
             raise PolicyError(f"--where does not work on the archived rows: {str(error).splitlines()[0]}") from None
         except duckdb.Error as error:
