@@ -205,6 +205,7 @@ def test_renamed_keys_times_chains_and_children(db, project, monkeypatch):
     assert db.rows("SELECT pk, c FROM api_log ORDER BY pk") == [(1, 10), (2, 20)]
     assert db.rows("SELECT words FROM note") == [("kept",)]
     assert as_previewed(project, "--into", "side", "--where", "c = 10")["inserted"] == 1
+    assert db.rows("SELECT pk, c, words FROM side, side_note") == [(1, 10, "kept")]
     let_pins_end(monkeypatch)
     assert (run(project)["rows_purged"], len(project.manifests("api_log"))) == (2, 2)
 

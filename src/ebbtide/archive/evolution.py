@@ -36,24 +36,39 @@ def old_names(old: Definition, new: Definition, renamed: Mapping[str, str]) -> d
     then, now = set(old.names), set(new.names)
 
     def latest(name: str) -> str:
-        chain = [name]
         # With both names in use, this definition is from after the renaming and the old name was taken again.
-        if not (name in now and renamed.get(name) in then):
-            while (following := renamed.get(chain[-1])) and following not in chain:
-                chain.append(following)
-                if following in then:
-                    break
-        return next((link for link in reversed(chain) if link in now), name)
+        if name in now and renamed.get(name) in then:
+            return name
+        return next((link for link in reversed(_later_names(name, then, renamed)) if link in now), name)
 
     # A declared renaming wins over a column that merely has the name.
     pairs = sorted(((latest(name), name) for name in old.names), key=lambda pair: pair[0] != pair[1])
     return {today: name for today, name in pairs if today in now}
 
 
+def _later_names(name: str, taken: set[str], renamed: Mapping[str, str]) -> list[str]:
+    """The names that the column has had since, up to the first that another column had at the time."""
+    chain = [name]
+    while (following := renamed.get(chain[-1])) and following not in chain:
+        chain.append(following)
+        if following in taken:
+            break
+    return chain[1:]
+
+
+def with_latest_names(old: Definition, renamed: Mapping[str, str]) -> Definition:
+    taken, names = set(old.names), dict[str, str]()
+    for name in old.names:
+        free = [later for later in _later_names(name, taken, renamed) if later not in {*taken, *names.values()}]
+        names[name] = free[-1] if free else name
+    columns = tuple(replace(column, name=names[column.name]) for column in old.columns)
+    return replace(old, columns=columns, key=tuple(names[name] for name in old.key))
+
+
 def widest(definitions: Sequence[Definition], renamed: Mapping[str, str]) -> Definition:
     """The last definition, with any columns that only earlier ones have."""
     known = definitions[-1]
-    for earlier in {id(definition): definition for definition in reversed(definitions)}.values():
+    for earlier in dict.fromkeys(reversed(definitions)):
         covered = {*old_names(earlier, known, renamed).values(), *known.names}
         known = replace(known, columns=known.columns + tuple(c for c in earlier.columns if c.name not in covered))
     return known

@@ -73,11 +73,15 @@ class Selector:
             and (not selection.chunks or chunk.id in selection.chunks)
         ]
         self.shapes: dict[str, Shape] = {}
+        self._generations: list[Definition] = []
         latest = None
         for chunk in sorted(self.chunks, key=lambda chunk: chunk.published_at):
             with suppress(DamageError):  # It is reported when the chunk is read.
                 shape = self.shape(chunk)
-                self.shapes[chunk.id] = latest = latest if latest and latest == shape else shape
+                if not latest or shape != latest:
+                    latest = shape
+                    self._generations.append(shape.tables[ROOT])
+                self.shapes[chunk.id] = latest
 
     def shape(self, chunk: Chunk) -> Shape:
         manifest = self._archive.remembered_manifest(chunk)
@@ -97,7 +101,7 @@ class Selector:
     def _as_named(self, today: Definition, rows: pa.Table, then: Definition) -> pa.Table:
         """One condition must serve every chunk: columns get today's names, and are NULL where a chunk lacks them."""
         renamed = self._archive.stream.renamed
-        known = widest([*(shape.tables[ROOT] for shape in self.shapes.values()), today], renamed)
+        known = widest([*self._generations, today], renamed)
         names = old_names(then, known, renamed)
         return pa.table(
             {c.name: rows[names[c.name]] if c.name in names else pa.nulls(len(rows), c.type) for c in known.columns}

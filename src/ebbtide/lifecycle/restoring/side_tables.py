@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ebbtide.archive import Archive, Contents
-from ebbtide.archive.evolution import widest
+from ebbtide.archive.evolution import widest, with_latest_names
 from ebbtide.errors import PolicyError, RefusedError
 from ebbtide.lifecycle.restoring.selection import Shape
 from ebbtide.policy import Child, Stream
@@ -26,6 +26,7 @@ def plan(archive: Archive, shapes: Sequence[Shape], session: Session, name: str)
     for child in dict.fromkeys(child for tables in generations for child in tables):
         renamed = renames.get(child, {})
         definition = widest([tables[child] for tables in generations if child in tables], renamed)
+        definition = with_latest_names(definition, renamed)
         if definition.dialect != session.dialect:
             raise RefusedError(
                 f"The archive is from {definition.dialect}, whose column types this source does not have; "
