@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 import pymysql
 from pymysql.cursors import SSCursor
 
-from ebbtide.errors import SourceError
 from ebbtide.policy import Address, SourceSettings
-from ebbtide.sources.arrays import concatenate, flat, joined
+from ebbtide.sources.arrays import concatenate, flat
 from ebbtide.sources.base import (
     FINGERPRINT,
     LOCK_TIMEOUT_SECONDS,
@@ -26,7 +25,7 @@ from ebbtide.sources.base import (
     listed,
     same_fingerprints,
 )
-from ebbtide.sources.mysql import catalog, errors, packing, values
+from ebbtide.sources.mysql import catalog, errors, inserting, packing, values
 from ebbtide.sources.mysql.options import connection_options
 from ebbtide.sources.tables import Column, Definition, Index, Table
 
@@ -34,7 +33,6 @@ from ebbtide.sources.tables import Column, Definition, Index, Table
 _SYNTAX_MODES = ("ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH_NOT_PRECEDENCE", "IGNORE_SPACE")
 # Not strict, so that zero dates and invalid ENUM values go back as they were; `insert` reports any warning.
 _VALUE_MODES = ("NO_AUTO_VALUE_ON_ZERO", "ALLOW_INVALID_DATES", "NO_ENGINE_SUBSTITUTION")
-_INSERT_BYTES = 512 << 10
 _WIDEST_GAP = 4
 
 
@@ -232,19 +230,8 @@ class Connection(Session):
         return deleted + self.execute(statement)
 
     def insert(self, table: Table, columns: Sequence[Column], rows: pa.Table) -> bool:
-        head = f"INSERT INTO {self.quote(*table.place)} ({self.quote_all([c.name for c in columns])}) VALUES (".encode()
-        tuples = concatenate(*(self.literals(column, rows) for column in columns), separator=b",")
-        sizes = pc.binary_length(tuples).cast(pa.int64())
-        if (largest := pc.max(sizes).as_py() + len(head) + 2 * _INSERT_BYTES) > self.packet_limit:
-            raise SourceError(
-                f"A row is too large for the server; raise max_allowed_packet to {largest} and try again."
-            )
-        statements = pc.divide(pc.cumulative_sum(sizes), _INSERT_BYTES)
-        start, clean = 0, True
-        for end in pc.run_end_encode(statements).run_ends.to_pylist():
-            clean &= not self._cursor(head + joined(tuples[start:end], b"),(") + b")").warning_count
-            start = end
-        return clean
+        statements = inserting.statements(self, table, columns, rows, self.packet_limit)
+        return not sum(self._cursor(statement).warning_count for statement in statements)
 
     def create_table(self, place: tuple[str, str], like: Definition, comment: str) -> None:
         key = like.pick(like.key)

@@ -24,7 +24,7 @@ from ebbtide.sources.base import (
     listed,
     same_fingerprints,
 )
-from ebbtide.sources.postgresql import catalog, errors, packing, values
+from ebbtide.sources.postgresql import catalog, errors, inserting, packing, values
 from ebbtide.sources.postgresql.packing import Field
 from ebbtide.sources.postgresql.pooling import refuse_pooler
 from ebbtide.sources.tables import Column, Definition, Index, Table
@@ -223,33 +223,15 @@ class Connection(Session):
         return same_fingerprints(self._fingerprints(statement), exported)
 
     def insert(self, table: Table, columns: Sequence[Column], rows: pa.Table) -> bool:
-        from pyarrow import csv
-
-        names = [column.name for column in columns]
-        target = f"COPY {self.quote(*table.place)} ({self.quote_all(names)}) FROM STDIN (FORMAT csv)"
+        names = self.quote_all([column.name for column in columns])
+        target = f"COPY {self.quote(*table.place)} ({names}) FROM STDIN (FORMAT csv)"
         with self._turn, self.translated(), self._connection.cursor().copy(target.encode()) as copy:
-            # In slices, so that the server reads one while the next is spelled out.
-            step = max(1, len(rows) * (1 << 20) // max(rows.nbytes, 1))
-            for start in range(0, len(rows), step):
-                part, sink = rows.slice(start, step), pa.BufferOutputStream()
-                text = pa.table([values.as_text(column, part) for column in columns], names=names)
-                csv.write_csv(text, sink, csv.WriteOptions(include_header=False, batch_size=step))
-                copy.write(memoryview(sink.getvalue()))
+            for text in inserting.as_csv(columns, rows):
+                copy.write(text)
         return True
 
     def advance_sequences(self, table: Table) -> None:
-        name = self.quote(*table.place)
-        for column in table.columns:
-            arguments = f"{self.literal(name)}, {self.literal(column.name)}"
-            if column.is_integer and (sequence := self.value(f"SELECT pg_get_serial_sequence({arguments})")):
-                self._advance(self.literal(sequence), f"(SELECT max({self.quote(column.name)}) FROM {name})")
-
-    def _advance(self, sequence: str, highest: str) -> None:
-        self.rows(
-            f"SELECT setval({sequence}, highest) FROM pg_sequence, (SELECT {highest} AS highest) AS ids "
-            f"WHERE seqrelid = {sequence}::regclass AND seqincrement > 0 AND highest <= seqmax "
-            f"AND highest > coalesce(pg_sequence_last_value(seqrelid), seqstart - 1)"
-        )
+        inserting.advance_sequences(self, table)
 
     def create_table(self, place: tuple[str, str], like: Definition, comment: str) -> None:
         if len(place[1].encode()) > 63:

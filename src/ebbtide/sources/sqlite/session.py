@@ -16,7 +16,7 @@ from ebbtide.errors import ContentionError, MissingParentError, RefusedError, Re
 from ebbtide.policy import Address, SourceSettings
 from ebbtide.sources.arrays import concatenate, locate, repeat
 from ebbtide.sources.base import FINGERPRINT, Pick, Select, Session, in_batches, listed
-from ebbtide.sources.sqlite import catalog, values
+from ebbtide.sources.sqlite import catalog, inserting, values
 from ebbtide.sources.sqlite.locks import FileLock
 from ebbtide.sources.sqlite.packing import read_packed
 from ebbtide.sources.tables import Column, Definition, Index, Table
@@ -179,20 +179,9 @@ class Connection(Session):
         self.execute("PRAGMA foreign_keys = ON")
 
     def insert(self, table: Table, columns: Sequence[Column], rows: pa.Table) -> bool:
-        slots, sources = [], list[pa.ChunkedArray]()
-        for column in columns:
-            if rows[column.exact_name].null_count == len(rows):
-                slots.append(f"?{len(sources) + 1}")
-                sources.append(rows[column.name])
-            else:
-                exact = f"?{len(sources) + 2}"
-                slots.append(f"iif({exact} IS NULL, ?{len(sources) + 1}, {values.exactly(exact)})")
-                sources += [rows[column.name], rows[column.exact_name]]
-        # OR ABORT overrides a constraint's own ON CONFLICT REPLACE or IGNORE.
-        sql = f"INSERT OR ABORT INTO {self.quote(*table.place)} ({self.quote_all([c.name for c in columns])})"
         with self._turn, self.translated():
-            parameters = zip(*(source.to_pylist() for source in sources), strict=True)
-            self._connection.executemany(f"{sql} VALUES ({', '.join(slots)})", parameters)
+            for statement, parameters in inserting.statements(self, table, columns, rows):
+                self._connection.executemany(statement, parameters)
         return self._encoding == "UTF-8"
 
     def create_table(self, place: tuple[str, str], like: Definition, comment: str) -> None:
