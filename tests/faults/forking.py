@@ -22,7 +22,7 @@ def _preload() -> None:
     for module in pkgutil.walk_packages(ebbtide.__path__, "ebbtide."):
         if not re.search(r"__main__|\.migrations", module.name):
             import_module(module.name)
-    for name in ("sqlalchemy.dialects.sqlite", "alembic.command", "rich.console", "rich.table"):
+    for name in ("rich.console", "rich.table"):
         import_module(name)
     pyarrow.array([1])  # The first conversion looks for pandas.
     gc.freeze()
@@ -36,11 +36,11 @@ def _be_the_command(request: dict) -> int:
     output = os.open(request["output"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     for descriptor in (1, 2):
         os.dup2(output, descriptor)
-    steps, target = [], request["step"] and Step(*request["step"])
+    steps, target = [], isinstance(request["step"], list) and Step(*request["step"])
 
     def hook(step: Step) -> None:
         steps.append(step)
-        if step == target:
+        if step == target or len(steps) == request["step"]:
             signal.raise_signal(request["signal"])
 
     with watching(hook):

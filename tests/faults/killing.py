@@ -57,7 +57,7 @@ class Killer:
             self._alive.remove(child)
         return child, code
 
-    def _start(self, project: Project, args: Sequence, step: Step | None, number: int) -> tuple[int, int | None]:
+    def _start(self, project: Project, args: Sequence, step: Step | int | None, number: int) -> tuple[int, int | None]:
         files = {name: str(self._folder / name) for name in ("output", "trace")}
         arguments = [*map(str, args), "--policy", str(project.policy)]
         return self._ask(
@@ -73,13 +73,23 @@ class Killer:
         code = self._start(project, args, step, signal.SIGKILL)[1]
         assert code == -signal.SIGKILL, f"{step} was not reached: {self.output}"
 
+    def kill_if_it_lasts(self, project: Project, steps: int, *args) -> int | None:
+        """Kills the command after so many steps of any kind. Gives its exit code."""
+        return self._start(project, args, 2 * steps, signal.SIGKILL)[1]
+
     def freeze(self, project: Project, step: Step, *args) -> Callable[[], int]:
         """Suspends the command at a step. Gives a function that wakes it and returns its exit code."""
         child, code = self._start(project, args, step, signal.SIGSTOP)
         assert code is None, f"{step} was not reached: {self.output}"
         return lambda: self._ask({"wake": child})[1]
 
-    def at_every_step(
+    def at_every_step(self, project: Project, *args, **options) -> Iterator[Step]:
+        """Yields after each kill. The options are those of `each_step`."""
+        for step in self.each_step(project, *args, **options):
+            self.kill(project, step, *args)
+            yield step
+
+    def each_step(
         self,
         project: Project,
         *args,
@@ -88,7 +98,7 @@ class Killer:
         matching: str = "",
         code: int = 0,
     ) -> Iterator[Step]:
-        """Yields after each kill, each made from the state that the project is in now.
+        """Yields each step of the command, with the project put back to the state that it is in now.
 
         The project's folder is put back each time, a SQLite source included. On a server so are `tables`, given
         parents first; `rewind` is for anything else, such as a bucket. `matching` narrows the steps by label.
@@ -104,8 +114,7 @@ class Killer:
         for step in steps:
             put_back()
             rewind()
-            print("killed", *step)
-            self.kill(project, step, *args)
+            print(*step)
             yield step
 
 
@@ -130,8 +139,9 @@ def leftovers(project: Project, stream: str) -> list[str]:
     """Staged files, second revisions, and files that no manifest lists, in a store that is a folder."""
     manifests = [json.loads(path.read_text()) for path in project.manifests(stream)]
     listed = {part["key"] for manifest in manifests for part in manifest["files"]}
+    listed |= {f"{stream}/index/{path.parent.name}/{path.stem}.idx" for path in project.manifests(stream)}
     chunks = [manifest["chunk"] for manifest in manifests]
-    folders = [f"{stream}/data", f"{stream}/children", f"{stream}/staging", "_journal/staging"]
+    folders = [f"{stream}/{folder}" for folder in ("data", "children", "index", "staging")] + ["_journal/staging"]
     files = (path for folder in folders for path in (project.store / folder).rglob("*") if path.is_file())
     keys = {str(path.relative_to(project.store)) for path in files}
     return sorted(keys - listed) + sorted({chunk for chunk in chunks if chunks.count(chunk) > 1})

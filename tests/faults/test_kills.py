@@ -1,6 +1,6 @@
 """SIGKILL at every step: nothing is lost at that instant, and the next run finishes the work."""
 
-from tests.faults.scenes import COMMIT, LOG, approved_log, archive_only, assert_recovers, lose_state, run
+from tests.faults.scenes import COMMIT, LOG, approved_log, assert_recovers, lose_state, needing_a_revision, run
 from tests.support.databases import only
 
 
@@ -21,17 +21,8 @@ def test_a_killed_run_is_finished_without_its_state_folder(project, killer):
         assert_recovers(project, copy)
 
 
-def _needing_a_revision(project) -> str:
-    approved_log(project, rows=3, days=1)
-    archive_only(project)
-    project.db.execute(f"UPDATE {LOG} SET status = 'changed' WHERE id = 1")
-    copy = project.db.snapshot(LOG)
-    project.db.execute(f"DELETE FROM {LOG} WHERE id = 2")
-    return copy
-
-
 def test_a_run_killed_inside_a_revision_keeps_the_update_and_the_deleted_row(project, killer):
-    copy = _needing_a_revision(project)
+    copy = needing_a_revision(project)
     # The store's and the ledger's steps are the same for every source.
     matching = "source|commit .*manifests" if project.db.server else ""
     for _ in killer.at_every_step(project, "run", tables=[LOG], matching=matching):
@@ -40,7 +31,7 @@ def test_a_run_killed_inside_a_revision_keeps_the_update_and_the_deleted_row(pro
 
 @only("sqlite")
 def test_a_killed_revision_is_finished_without_the_state_folder(project, killer):
-    copy = _needing_a_revision(project)
+    copy = needing_a_revision(project)
     for _ in killer.at_every_step(project, "run", matching="^(commit|delete|touch|source)"):
         lose_state(project)
         assert_recovers(project, copy)

@@ -30,7 +30,7 @@ def attempt_of(chunk: Chunk) -> Attempt:
 
 
 class Archive:
-    """`chunks` has each chunk's current revision, by id; `catch_up` or `survey` fills it."""
+    """`catching_up.survey` fills `chunks`, each one's current revision by id, and `rejected`, the other manifests."""
 
     def __init__(self, policy: Policy, stream: Stream, journal: Journal, ledger: Ledger) -> None:
         self.policy = policy
@@ -39,6 +39,7 @@ class Archive:
         self.ledger = ledger
         self.store = journal.store
         self.chunks: dict[str, Chunk] = {}
+        self.rejected: set[Attempt] = set()
         self._forms: dict[str, Form] = {}
         self._turn = threading.Lock()
         self.remembered_manifest = lru_cache(256)(self.manifest)

@@ -6,79 +6,77 @@ The ledger may be current, a moment behind after a crash, a week old, or empty: 
 import hashlib
 from collections import defaultdict
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import UTC, date
 
 from ebbtide.archive.archive import Archive, attempt_of
 from ebbtide.archive.layout import Attempt
 from ebbtide.archive.manifest import Manifest
-from ebbtide.errors import DamageError
-from ebbtide.ledger import Chunk, Entry, Kind, State
+from ebbtide.errors import DamageError, MissingObjectError
+from ebbtide.ledger import Chunk, Entry, Kind, State, checkpoints
 from ebbtide.ledger.chunks import LIVE
 from ebbtide.ledger.marks import Mark, Marks
-from ebbtide.sources.clock import MICROSECOND
+from ebbtide.sources.clock import EPOCH, MICROSECOND
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MOST_LISTINGS = 40
 
 
 def survey(archive: Archive, periods: tuple[date, date] | None = None) -> list[Chunk]:
-    """Fill `archive.chunks`, changing no record. Gives the ledger's own records.
+    """Fill `archive.chunks` and `archive.rejected`, changing no record. Gives the ledger's own records.
 
     With a first and a last period, only those are looked at, at a cost that does not grow with the archive.
     """
-    name, journal = archive.stream.name, archive.journal
+    name, journal, (first, last) = archive.stream.name, archive.journal, periods or (date.min, date.max)
     record = archive.ledger.stream(name)
     recorded = archive.ledger.chunks(name, periods)
     journal.sync()
-    purges: dict[str, Entry] = {}
-    for entry in journal.entries(
-        name, Kind.PURGE_BEGUN, Kind.PURGE_FINISHED, after=record.journal_number if record else 0
-    ):
-        chunk_id = entry.body["chunk"]["id"]
-        if periods and not periods[0] <= date.fromisoformat(entry.body["chunk"]["period"]) <= periods[1]:
-            continue
-        if chunk_id not in purges or _weight(entry) >= _weight(purges[chunk_id]):
-            purges[chunk_id] = entry
+    news: dict[str, list[Entry]] = defaultdict(list)
+    kinds = Kind.PURGE_BEGUN, Kind.CHECKPOINT, Kind.PURGE_FINISHED
+    for entry in journal.entries(name, *kinds, after=record.journal_number if record else 0):
+        if first <= date.fromisoformat(entry.body["chunk"]["period"]) <= last:
+            news[entry.body["chunk"]["id"]].append(entry)
     stored: dict[str, list[Attempt]] = defaultdict(list)
-    for attempt in _stored(archive, periods):
+    for attempt in _stored(archive, first, last):
         stored[attempt.id].append(attempt)
-    live = {chunk.id: chunk for chunk in recorded if chunk.state in LIVE}
+    # A record with no hash stood in for a manifest that could not be read, and may be readable now.
+    live = {chunk.id: chunk for chunk in recorded if chunk.state in LIVE and chunk.manifest_sha256}
     pending = {chunk.attempt: chunk for chunk in recorded if chunk.state is State.VERIFIED}
-    archive.chunks = {}
-    for chunk_id in sorted(live.keys() | purges.keys() | stored.keys()):
+    chunks, rejected = {}, set[Attempt]()
+    for chunk_id in sorted(live.keys() | news.keys() | stored.keys()):
         chunk = live.get(chunk_id)
-        if chunk_id in purges:
-            chunk = _as_journal_says(archive, chunk, purges[chunk_id])
+        if chunk_id in news:
+            chunk = _as_journal_says(archive, chunk, news[chunk_id])
         if chunk is None or chunk.state is not State.PURGED:
             chunk = _as_store_says(archive, chunk, stored[chunk_id], pending)
         if chunk:
-            archive.chunks[chunk_id] = chunk
+            chunks[chunk_id] = chunk
+            rejected.update(attempt for attempt in stored[chunk_id] if attempt.attempt != chunk.attempt)
+    archive.chunks, archive.rejected = chunks, rejected
     return recorded
 
 
-def _stored(archive: Archive, periods: tuple[date, date] | None) -> list[Attempt]:
-    folder, (first, last) = f"{archive.stream.name}/manifests", periods or (date.min, date.max)
-    days = range(first.toordinal(), last.toordinal() + 1)
+def _stored(archive: Archive, first: date, last: date) -> list[Attempt]:
+    folder, days = f"{archive.stream.name}/manifests", range(first.toordinal(), last.toordinal() + 1)
     folders = [folder] if len(days) > _MOST_LISTINGS else [f"{folder}/{date.fromordinal(day)}" for day in days]
     named = ((key, Attempt.named_by(key)) for listed in folders for key in archive.store.keys(listed))
-    return [
-        found for key, found in named if found and found.manifest == key and str(first) <= found.period <= str(last)
-    ]
+    low, high = str(first), str(last)
+    return [found for key, found in named if found and found.manifest == key and low <= found.period <= high]
 
 
-def _weight(entry: Entry) -> tuple[int, bool]:
-    return entry.body["chunk"]["revision"], entry.kind == Kind.PURGE_FINISHED
-
-
-def _as_journal_says(archive: Archive, chunk: Chunk | None, entry: Entry) -> Chunk:
+def _as_journal_says(archive: Archive, chunk: Chunk | None, entries: list[Entry]) -> Chunk:
+    """`entries` are those that the ledger's record may not reflect, oldest first."""
+    entry = max(entries, key=lambda e: (e.body["chunk"]["revision"], e.kind == Kind.PURGE_FINISHED, e.number))
     named = Chunk.from_facts(archive.stream.name, entry.body["chunk"])
-    same = chunk is not None and chunk.attempt == named.attempt
     if chunk and chunk.state is State.PURGED and chunk.revision >= named.revision:
         return chunk
     if entry.kind == Kind.PURGE_FINISHED:
         return replace(named, state=State.PURGED, deleted=named.rows)
-    own = archive.ledger.knows_run(named.stream, entry.body["run"])
-    if chunk and own and chunk.purge_begun and (same or chunk.revision > named.revision):
+    superseded = chunk is not None and chunk.revision > named.revision
+    if entry.kind == Kind.CHECKPOINT and not superseded and not _purgers(archive, named.id, entry.body["as_of"]):
+        return checkpoints.chunk_in(entry)
+    # All of them: a process that was frozen can announce its purge after the one that took over from it.
+    runs = {other.body["run"] for other in entries if other.kind == Kind.PURGE_BEGUN}
+    own = all(archive.ledger.knows_run(named.stream, run) for run in runs)
+    if chunk and own and chunk.purge_begun and (superseded or chunk.attempt == named.attempt):
         return chunk
     return _unchecked(named)
 
@@ -106,25 +104,51 @@ def _as_store_says(
     found.sort(key=lambda item: (item[0].revision, item[0].run), reverse=True)
     for manifest, sha256 in found:
         adopted = record_of(manifest, sha256)
-        if (chunk is None and len(candidates) == 1) or _may_replace(archive, manifest, adopted):
-            if chunk is None or not chunk.purge_begun:
-                return adopted
-            if (own := pending.get(adopted.attempt)) and own.marks is not None:
-                return replace(adopted, state=State.PURGING, marks=own.marks, deleted=own.deleted)
-            return _unchecked(adopted)
+        if chunk is None and len(candidates) == 1:
+            return adopted
+        # Another run may have purged under an earlier revision since this one was made.
+        overtaken = _purgers(archive, manifest.chunk, manifest.journal_number) - {manifest.run}
+        # A revision is removed only once its successor has been accepted.
+        if (overtaken and not (chunk and is_partly_gone(archive, chunk))) or not _is_intact(archive, adopted):
+            continue
+        if chunk is None or not chunk.purge_begun:
+            return adopted
+        if not overtaken and (own := pending.get(adopted.attempt)) and own.marks is not None:
+            return replace(adopted, state=State.PURGING, marks=own.marks, deleted=own.deleted)
+        return _unchecked(adopted)
     return chunk or (record_of(*found[0]) if found else _placeholder(archive, unreadable[0]))
 
 
-def _may_replace(archive: Archive, manifest: Manifest, adopted: Chunk) -> bool:
-    """Only if it is whole, and no other run has purged under an earlier revision since it was made."""
-    later = archive.journal.entries(adopted.stream, Kind.PURGE_BEGUN, after=manifest.journal_number)
-    if any(entry.body["chunk"]["id"] == adopted.id and entry.body["run"] != manifest.run for entry in later):
-        return False
+def _purgers(archive: Archive, chunk_id: str, after: int) -> set[str]:
+    """The runs that began to purge the chunk after that entry of the journal."""
+    later = archive.journal.entries(archive.stream.name, Kind.PURGE_BEGUN, after=after)
+    return {entry.body["run"] for entry in later if entry.body["chunk"]["id"] == chunk_id}
+
+
+def _damage_to(archive: Archive, chunk: Chunk) -> DamageError | None:
     try:
-        archive.read(adopted)
-    except DamageError:
-        return False
-    return True
+        archive.read(chunk)
+    except DamageError as error:
+        return error
+    return None
+
+
+def _is_intact(archive: Archive, chunk: Chunk) -> bool:
+    return _damage_to(archive, chunk) is None
+
+
+def is_partly_gone(archive: Archive, chunk: Chunk) -> bool:
+    return isinstance(_damage_to(archive, chunk), MissingObjectError)
+
+
+def is_redundant(archive: Archive, attempt: Attempt) -> bool:
+    """Whether an attempt that the survey rejected holds nothing that would be missed."""
+    current = archive.chunks[attempt.id]
+    if attempt.revision >= current.revision:
+        purges = archive.journal.entries(attempt.stream, Kind.PURGE_BEGUN)
+        if any(entry.body["chunk"]["attempt"] == attempt.attempt for entry in purges):
+            return False
+    return _is_intact(archive, current)
 
 
 def _placeholder(archive: Archive, attempt: Attempt) -> Chunk:
@@ -135,14 +159,15 @@ def _placeholder(archive: Archive, attempt: Attempt) -> Chunk:
 
 
 def record_of(manifest: Manifest, sha256: str) -> Chunk:
+    epoch = EPOCH.replace(tzinfo=UTC)
     return Chunk(
         manifest.stream,
         manifest.chunk,
         manifest.revision,
         manifest.attempt,
         manifest.period,
-        (manifest.starts_at - _EPOCH) // MICROSECOND,
-        (manifest.ends_at - _EPOCH) // MICROSECOND,
+        (manifest.starts_at - epoch) // MICROSECOND,
+        (manifest.ends_at - epoch) // MICROSECOND,
         manifest.basis,
         manifest.run,
         State.PUBLISHED,

@@ -17,6 +17,14 @@ def number_of(chunk_id: str) -> int:
     return int(chunk_id[9:])
 
 
+def _is_day(chunk_id: str) -> bool:
+    try:
+        date.fromisoformat(chunk_id[:8])
+    except ValueError:
+        return False
+    return True
+
+
 @dataclass(frozen=True)
 class Attempt:
     """Names the objects of one attempt at one revision of a chunk."""
@@ -29,7 +37,7 @@ class Attempt:
     @classmethod
     def named_by(cls, key: str) -> "Attempt | None":
         match = _NAME.match(key.rpartition("/")[2])
-        return cls(key.partition("/")[0], match[1], int(match[2]), match[3]) if match else None
+        return cls(key.partition("/")[0], match[1], int(match[2]), match[3]) if match and _is_day(match[1]) else None
 
     @property
     def name(self) -> str:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from ebbtide.archive.layout import Attempt
 from ebbtide.errors import DamageError
 from ebbtide.ledger.journal import FORMAT_VERSION, check_format
+from ebbtide.sources.batch import ROOT
 from ebbtide.sources.tables import Definition, schema_of
 
 
@@ -86,9 +87,10 @@ class Manifest(_Record):
             raise damaged(name.manifest, "is not a readable manifest") from None
         if Attempt(manifest.stream, manifest.chunk, manifest.revision, manifest.attempt) != name or not manifest.files:
             raise damaged(name.manifest, "describes another chunk")
-        for part in manifest.files:
-            suffix = part.key.removeprefix(name.part(part.child, ""))
-            if "/" in suffix or "/" in part.child or part.child.startswith("."):
+        for number, part in enumerate(manifest.files):
+            own = name.part(part.child, "")
+            astray = "/" in part.child or part.child.startswith(".") or (part.child == ROOT) != (number == 0)
+            if astray or not part.key.startswith(own) or "/" in part.key.removeprefix(own):
                 raise damaged(name.manifest, "points outside its chunk")
         return manifest
 

@@ -1,4 +1,4 @@
-"""Changes to a stream's archive, all under its lease: publishing chunks and clearing what attempts leave behind."""
+"""Changes to a stream's archive, all under its lease: publishing chunks and recording their states."""
 
 import hashlib
 import secrets
@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 
 from ebbtide.archive import catching_up, index
 from ebbtide.archive.archive import Archive, Contents, attempt_of
-from ebbtide.archive.layout import Attempt, chunk_id, number_of
+from ebbtide.archive.layout import chunk_id, number_of
 from ebbtide.archive.manifest import Manifest, Part, Predecessor, Time
-from ebbtide.errors import DamageError, EbbtideError, MissingObjectError, StoreError
-from ebbtide.ledger import Chunk, Lease, State, timestamp
+from ebbtide.archive.sweeping import Sweeper
+from ebbtide.errors import EbbtideError, StoreError
+from ebbtide.ledger import Chunk, Kind, Lease, State, checkpoints, timestamp
 from ebbtide.ledger.chunks import LIVE
 from ebbtide.ledger.marks import Mark, Marks
 from ebbtide.sources.batch import DEPTH, OWNER
@@ -32,12 +33,15 @@ class Publisher:
         self.lease = lease
         self._family = family
         self._assert_exclusive = assert_exclusive
+        self._sweeper = Sweeper(archive, family)
+        self._advanced: set[str] = set()
         self._last_numbers: dict[date, int] = {}
 
     def save(self, chunk: Chunk, *replaced: Chunk, durable: bool = False) -> Chunk:
         self.archive.ledger.save(self.lease, *replaced, chunk, durable=durable)
         if chunk.state in LIVE:
             self.archive.chunks[chunk.id] = chunk
+            self._advanced.add(chunk.id)
         return chunk
 
     def catch_up(self) -> None:
@@ -45,9 +49,10 @@ class Publisher:
         archive = self.archive
         recorded = {chunk.attempt: chunk for chunk in catching_up.survey(archive)}
         changed = [chunk for chunk in archive.chunks.values() if recorded.get(chunk.attempt) != chunk]
-        for chunk in changed:
-            if chunk.state is not State.PURGED:
-                archive.store.sync(attempt_of(chunk).manifest)
+        # Whoever published these may have been killed before it synced their folder.
+        for chunk in {chunk.period: chunk for chunk in changed if chunk.state is not State.PURGED}.values():
+            if archive.store.keys((manifest := attempt_of(chunk).manifest).rpartition("/")[0]):
+                archive.store.sync(manifest)
         outdated = [
             c for c in recorded.values() if c.state in LIVE and not catching_up.is_current(archive, attempt_of(c))
         ]
@@ -57,6 +62,21 @@ class Publisher:
             archive.ledger.drop_attempts(self.lease, (State.STAGING, State.VERIFIED, State.FAILED))
         for chunk in archive.chunks.values():
             self._last_numbers[chunk.period] = max(number_of(chunk.id), self._last_numbers.get(chunk.period, 0))
+
+    def sweep(self) -> None:
+        self._sweeper.sweep(self._assert_exclusive)
+        self.archive.journal.sweep()
+
+    def hand_over(self) -> None:
+        """Put the checkpoints of unfinished purges in the journal. No deleting transaction may follow."""
+        archive = self.archive
+        for chunk in (archive.chunks[name] for name in sorted(self._advanced)):
+            if chunk.marks and chunk.state is not State.NEEDS_RECOVERY:
+                as_of = archive.journal.number
+                # Nobody else can have begun a purge by that entry, if the lock is still held after it.
+                self._assert_exclusive()
+                body = checkpoints.body_of(chunk, as_of)
+                archive.journal.append(Kind.CHECKPOINT, chunk.stream, run=self.lease.run_id, **body)
 
     def publish(self, period: date, contents: Contents) -> Chunk:
         """Make a further chunk of the period."""
@@ -72,15 +92,15 @@ class Publisher:
         progress = {"marks": marks.pack(), "deleted": min(old.deleted, marks.count(Mark.PURGED))} if marks else {}
         self.archive.store.touch(attempt_of(old).marker)
         chunk = self._publish(replace(planned, state=State.PLANNED, cause=None, **progress), contents, old)  # type: ignore[arg-type]
-        self._discard(attempt_of(old))
+        self._sweeper.discard(attempt_of(old))
         return chunk
 
     def _publish(self, chunk: Chunk, contents: Contents, old: Chunk | None) -> Chunk:
         archive, name = self.archive, attempt_of(chunk)
         form = archive.form(archive.stream.format)
         chunk = self.save(chunk.become(State.STAGING))
-        archive.store.touch(name.marker)
         try:
+            archive.store.touch(name.marker)
             parts = []
             for number, (member, rows) in enumerate(contents.batch.parts.items(), 1):
                 links = tuple(link for link in (OWNER, DEPTH) if link in rows.schema.names)
@@ -102,12 +122,16 @@ class Publisher:
             if archive.store.stage(name.manifest, encoded, name.staged(0)) != encoded:
                 archive.store.delete(name.manifest)
                 raise StoreError(f"{name.manifest} did not read back as it was written; check the store's disk.")
+            # Whoever takes the lock after this removes the staged manifest first, so the rename would fail.
+            self._assert_exclusive()
             archive.store.commit(name.manifest, name.staged(0))
-            # After the manifest: whoever takes the lock later than this is sure to see it.
+            # And whoever takes it after this is sure to see the manifest.
             self._assert_exclusive()
             chunk = self.save(chunk.become(State.PUBLISHED), *([old.become(State.SUPERSEDED)] if old else []))
         except Exception as error:
-            self._abandon(chunk, error)
+            with suppress(EbbtideError):
+                if self._sweeper.abandon(chunk):
+                    self.save(chunk.become(State.FAILED, cause=getattr(error, "cause", "internal")))
             raise
         archive.store.delete(name.marker)
         return chunk
@@ -136,63 +160,3 @@ class Publisher:
             bounds=(extremes["min"], extremes["max"]),
             **identity,  # type: ignore[arg-type]
         )
-
-    def _abandon(self, chunk: Chunk, error: Exception) -> None:
-        """Clear what can be cleared now. A whole attempt stays for the next run, unless another has won its place."""
-        with suppress(EbbtideError):
-            if not self._is_stored(attempt_of(chunk)):
-                self._discard(attempt_of(chunk))
-                self.save(chunk.become(State.FAILED, cause=getattr(error, "cause", "internal")))
-                return
-            view = Archive(self.archive.policy, self.archive.stream, self.archive.journal, self.archive.ledger)
-            catching_up.survey(view)
-            if not catching_up.is_current(view, attempt_of(chunk)) or not self._is_whole(chunk):
-                self._discard(attempt_of(chunk))
-
-    def _is_stored(self, attempt: Attempt) -> bool:
-        return attempt.manifest in self.archive.store.keys(attempt.manifest.rpartition("/")[0])
-
-    def _is_whole(self, chunk: Chunk) -> bool:
-        try:
-            self.archive.read(chunk)
-        except MissingObjectError:
-            return False
-        return True
-
-    def sweep(self) -> None:
-        """Clear away attempts that came to nothing. Needs the lock in the source, or one may still be under way."""
-        archive = self.archive
-        staged = archive.store.keys(f"{archive.stream.name}/staging")
-        for attempt in {attempt for key in staged if (attempt := Attempt.named_by(key))}:
-            if catching_up.is_current(archive, attempt):
-                self._clear_staging(attempt)
-                continue
-            if (current := archive.chunks.get(attempt.id)) and self._is_stored(attempt):
-                try:
-                    archive.read(current)
-                except DamageError:
-                    continue  # What was to be cleared away may now be the only good copy.
-            self._discard(attempt)
-
-    def _discard(self, attempt: Attempt) -> None:
-        """Remove an attempt's objects: its files, then the manifest that lists them, then its marker."""
-        archive = self.archive
-        archive.store.delete(attempt.staged(0))
-        try:
-            manifest = Manifest.decode(archive.store.read(attempt.manifest), attempt, None)
-            form, parts = archive.form(manifest.form), list(manifest.files)
-        except DamageError:
-            form, members = archive.form(archive.stream.format), self._family.members.values() if self._family else ()
-            parts = [
-                Part(child=m.name, key=attempt.part(m.name, form.suffix), table=m.table.definition) for m in members
-            ]
-        for part in parts:
-            form.discard(part)
-        archive.store.delete(index.key_of(attempt))
-        archive.store.delete(attempt.manifest)
-        self._clear_staging(attempt)
-
-    def _clear_staging(self, attempt: Attempt) -> None:
-        for key in reversed(self.archive.store.keys(f"{attempt.stream}/staging")):
-            if key.startswith(attempt.marker):
-                self.archive.store.delete(key)

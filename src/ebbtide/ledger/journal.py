@@ -10,6 +10,8 @@ import re
 import secrets
 import threading
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -21,10 +23,14 @@ from ebbtide.stores import Store
 FORMAT_VERSION = 1
 _MARKER = "_journal/store.json"
 _ENTRIES = "_journal/entries"
+_STAGING = "_journal/staging"
 # Checking the head lists one folder, so folders stay small.
 _A_FOLDER = 100
 _NAME = re.compile(rf"{_ENTRIES}/\d+/(\d+)\.([0-9a-f]{{16}})\.json")
 _MOST_TRIES = 20
+# A ledger that starts empty reads every entry, and a remote store takes a round trip for each.
+_READERS = 8
+_WORTH_READERS = 64
 
 
 def store_id(store: Store) -> str | None:
@@ -53,10 +59,22 @@ def check_format(version: int, key: str) -> None:
 
 
 def _write(store: Store, key: str, data: bytes) -> None:
-    staging = f"_journal/staging/{secrets.token_hex(8)}"
-    if store.stage(key, data, staging) != data:
-        raise StoreError(f"{key} did not read back as it was written; check the store's disk.")
-    store.commit(key, staging)
+    for tries_left in reversed(range(_MOST_TRIES)):
+        staging = f"{_STAGING}/{secrets.token_hex(8)}"
+        if store.stage(key, data, staging) != data:
+            # A store that cannot rename has the bad bytes under the final name already.
+            store.delete(staging)
+            store.delete(key)
+            raise StoreError(f"{key} did not read back as it was written; check the store's disk.")
+        try:
+            return store.commit(key, staging)
+        except StoreError:
+            swept = staging not in store.keys(_STAGING) and key not in store.keys(key.rpartition("/")[0])
+            if not (swept and tries_left):
+                with suppress(StoreError):
+                    store.delete(staging)
+                raise
+    return None
 
 
 def _folder(number: int) -> str:
@@ -80,14 +98,27 @@ class Journal:
     def sync(self) -> None:
         """Check that the store still has the last entry seen, and take in any that others have added."""
         with self._turn:
-            listed = self._list_from(self.number)
-            known = {_key(self.number, sha256) for sha256 in self._head}
-            if not known <= {key for _, key in listed}:
-                raise DamageError(
-                    f"The store's journal has lost entry {self.number}, so the store is older than the ledger or was "
-                    "tampered with; put back the newest copy of the store."
-                )
-            self._take(self._read([item for item in listed if item[1] not in known], self.number, self._head))
+            try:
+                self._take(self._news())
+            except DamageError:
+                # A listing made while others write can show an entry and miss the one before it.
+                self._take(self._news())
+
+    def _news(self) -> list[Entry]:
+        listed = self._list_from(self.number)
+        known = {_key(self.number, sha256) for sha256 in self._head}
+        if not known <= {key for _, key in listed}:
+            raise DamageError(
+                f"The store's journal has lost entry {self.number}, so the store is older than the ledger or was "
+                "tampered with; put back the newest copy of the store."
+            )
+        return self._read([item for item in listed if item[1] not in known], self.number, self._head)
+
+    def sweep(self) -> None:
+        """Remove entries that were staged and never committed. A writer that is still alive stages its own again."""
+        with self._turn:
+            for key in self.store.keys(_STAGING):
+                self.store.delete(key)
 
     def append(self, kind: Kind, stream: str, **body: Any) -> Entry:
         """When this returns, the entry is durable and every later `sync`, on any host, will see it."""
@@ -117,7 +148,7 @@ class Journal:
     def verify(self) -> list[Entry]:
         """Read the whole chain from the store, and check it against itself and the ledger."""
         self.sync()
-        indexed = {entry.sha256: entry.number for entry in self.entries(None)}
+        indexed = self._ledger.indexed(self.id)
         entries = self._read(self._named(self.store.keys(_ENTRIES)), 0, [])
         if lost := indexed.keys() - {entry.sha256 for entry in entries}:
             raise _broken(min(indexed[sha256] for sha256 in lost), "is missing or was replaced")
@@ -126,12 +157,13 @@ class Journal:
     def _list_from(self, number: int) -> list[tuple[int, str]]:
         if number == 0:
             return self._named(self.store.keys(_ENTRIES))
-        listed = self._named(self.store.keys(_folder(number)))
+        start = _key(number, "").removesuffix(".json")
+        listed = self._named(key for key in self.store.keys(_folder(number)) if key >= start)
         while listed and (listed[-1][0] + 1) % _A_FOLDER == 0:
             if not (more := self._named(self.store.keys(_folder(listed[-1][0] + 1)))):
                 break
             listed += more
-        return [item for item in listed if item[0] >= number]
+        return listed
 
     @staticmethod
     def _named(keys: Iterable[str]) -> list[tuple[int, str]]:
@@ -140,10 +172,11 @@ class Journal:
     def _read(self, listed: list[tuple[int, str]], number: int, head: list[str]) -> list[Entry]:
         """Read entries that follow, or share a number with, a known head."""
         entries: list[Entry] = []
+        fetched = iter(self._fetch([key for _, key in listed]))
         for next_number, items in groupby(listed, key=lambda item: item[0]):
             if next_number > number + 1:
                 raise _broken(number + 1, "is missing")
-            read = [self._read_entry(next_number, key) for _, key in items]
+            read = [_parse(next_number, key, next(fetched)) for _, key in items]
             if next_number > number and not all(
                 set(previous) <= set(head) and (previous or not number) for _, previous in read
             ):
@@ -153,19 +186,11 @@ class Journal:
             entries += [entry for entry, _ in read]
         return entries
 
-    def _read_entry(self, number: int, key: str) -> tuple[Entry, list[str]]:
-        data = self.store.read(key)
-        sha256 = hashlib.sha256(data).hexdigest()
-        if key != _key(number, sha256):
-            raise _broken(number, "was altered")
-        try:
-            record = json.loads(data)
-            check_format(record["format_version"], key)
-            return Entry(number, sha256, record["kind"], record["stream"], record["at"], record["body"]), record[
-                "previous"
-            ]
-        except (ValueError, KeyError, TypeError):
-            raise _broken(number, "is unreadable") from None
+    def _fetch(self, keys: list[str]) -> Iterable[bytes]:
+        if len(keys) < _WORTH_READERS:
+            return map(self.store.read, keys)
+        with ThreadPoolExecutor(_READERS) as pool:
+            return list(pool.map(self.store.read, keys))
 
     def _take(self, entries: list[Entry]) -> None:
         if entries:
@@ -173,6 +198,20 @@ class Journal:
         for entry in entries:
             self._head = sorted([entry.sha256, *self._head]) if entry.number == self.number else [entry.sha256]
             self.number = entry.number
+
+
+def _parse(number: int, key: str, data: bytes) -> tuple[Entry, list[str]]:
+    """The entry, and the hashes of its predecessors."""
+    sha256 = hashlib.sha256(data).hexdigest()
+    if key != _key(number, sha256):
+        raise _broken(number, "was altered")
+    try:
+        record = json.loads(data)
+        check_format(record["format_version"], key)
+        entry = Entry(number, sha256, record["kind"], record["stream"], record["at"], record["body"])
+        return entry, record["previous"]
+    except (ValueError, KeyError, TypeError):
+        raise _broken(number, "is unreadable") from None
 
 
 def _broken(number: int, fault: str) -> DamageError:

@@ -1,30 +1,22 @@
-"""Ebbtide's own records. All but leases, runs and purge checkpoints can be made again from the store."""
+"""Ebbtide's own records. All but leases, runs and a killed purge's checkpoint can be made again from the store."""
 
 import json
 import os
 import socket
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from datetime import date
-from importlib import import_module
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, func, select
-from sqlalchemy.sql.dml import Insert
-
 from ebbtide.errors import LockedError
-from ebbtide.ledger import schema
 from ebbtide.ledger.chunks import Chunk, State
-from ebbtide.ledger.database import Database
+from ebbtide.ledger.database import Database, quoted
 from ebbtide.ledger.entries import Entry, timestamp
 
 _CHUNK_FIELDS = [field.name for field in fields(Chunk)]
-_RENEW = (
-    schema.leases.update()
-    .where(schema.leases.c.stream == bindparam("held"), schema.leases.c.fence == bindparam("number"))
-    .values(renewed_at=bindparam("now"))
-)
+# Stands for the store of a group's member that has not been approved yet.
+_NO_STORE = ""
 
 
 @dataclass(frozen=True)
@@ -45,25 +37,26 @@ class StreamRecord:
 class Ledger:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._upserts: dict[tuple[str, ...], Insert] = {}
 
     def take_lease(self, stream: str, run_id: str) -> Lease:
-        """Call only with the source's lock in hand: that proves that the last holder can no longer delete."""
-        leases, now = schema.leases, timestamp()
-        holder = {"run_id": run_id, "holder": f"{socket.gethostname()}:{os.getpid()}", "renewed_at": now}
-        with self.database.writing() as connection:
-            self._upsert(connection, leases, [{"stream": stream, "fence": 0, **holder}], keep=("fence",))
-            connection.execute(leases.update().where(leases.c.stream == stream).values(fence=leases.c.fence + 1))
-            fence = connection.execute(select(leases.c.fence).where(leases.c.stream == stream)).scalar_one()
-        return Lease(stream, fence, run_id)
+        """Whoever held it can record nothing more, and so cannot begin another deleting transaction."""
+        database, holder = self.database, f"{socket.gethostname()}:{os.getpid()}"
+        row = {"stream": stream, "fence": 0, "run_id": run_id, "holder": holder, "renewed_at": timestamp()}
+        with database.writing():
+            database.upsert("ebbtide_leases", ["stream"], [row], keep=["fence"])
+            database.change("UPDATE ebbtide_leases SET fence = fence + 1 WHERE stream = ?", stream)
+            return Lease(
+                stream, database.rows("SELECT fence FROM ebbtide_leases WHERE stream = ?", stream)[0][0], run_id
+            )
 
     @contextmanager
-    def _under(self, lease: Lease, durable: bool = False) -> Iterator[Connection]:
-        with self.database.writing(durable) as connection:
-            renewal = {"held": lease.stream, "number": lease.fence, "now": timestamp()}
-            if connection.execute(_RENEW, renewal).rowcount != 1:
+    def _under(self, lease: Lease, durable: bool = False) -> Iterator[None]:
+        # The run too: a ledger that was put back from a backup hands out old fences again.
+        renewal = "UPDATE ebbtide_leases SET renewed_at = ? WHERE stream = ? AND fence = ? AND run_id = ?"
+        with self.database.writing(durable):
+            if self.database.change(renewal, timestamp(), lease.stream, lease.fence, lease.run_id) != 1:
                 raise LockedError(f"Another process has taken over {lease.stream}, so this one stopped.")
-            yield connection
+            yield
 
     def renew(self, lease: Lease) -> None:
         with self._under(lease):
@@ -71,88 +64,93 @@ class Ledger:
 
     def last_change(self, stream: str) -> tuple[Any, ...]:
         """Differs after any change to the stream's chunks, since each one renews the lease."""
-        leases = schema.leases
-        query = select(leases.c.fence, leases.c.renewed_at).where(leases.c.stream == stream)
-        with self.database.reading() as connection:
-            return tuple(connection.execute(query).first() or ())
+        return next(
+            iter(self.database.query("SELECT fence, renewed_at FROM ebbtide_leases WHERE stream = ?", stream)), ()
+        )
 
     def start_run(self, run_id: str, stream: str, started_at: str) -> None:
-        with self.database.writing(durable=False) as connection:
-            self._upsert(connection, schema.runs, [{"id": run_id, "stream": stream, "started_at": started_at}])
+        self._save_run(id=run_id, stream=stream, started_at=started_at)
 
     def finish_run(self, run_id: str, stream: str, started_at: str, exit_code: int, outcome: dict[str, Any]) -> None:
-        row = {"id": run_id, "stream": stream, "started_at": started_at, "finished_at": timestamp()}
-        with self.database.writing(durable=False) as connection:
-            self._upsert(connection, schema.runs, [row | {"exit_code": exit_code, "outcome": json.dumps(outcome)}])
+        end = {"finished_at": timestamp(), "exit_code": int(exit_code), "outcome": json.dumps(outcome)}
+        self._save_run(id=run_id, stream=stream, started_at=started_at, **end)
+
+    def _save_run(self, **row: Any) -> None:
+        with self.database.writing(durable=False):
+            self.database.upsert("ebbtide_runs", ["id", "stream"], [row])
 
     def last_run(self, stream: str) -> dict[str, Any] | None:
-        runs = schema.runs
-        query = select(runs).where(runs.c.stream == stream).order_by(runs.c.started_at.desc()).limit(1)
-        with self.database.reading() as connection:
-            row = connection.execute(query).mappings().first()
-        if row is None:
-            return None
-        summary = {name: row[name] for name in ("id", "started_at", "finished_at", "exit_code")}
-        return summary | dict(json.loads(row["outcome"] or "{}"))
+        names = ("id", "started_at", "finished_at", "exit_code")
+        sql = f"SELECT {quoted(names)}, outcome FROM ebbtide_runs WHERE stream = ? ORDER BY started_at DESC LIMIT 1"
+        for *summary, outcome in self.database.query(sql, stream):
+            return dict(zip(names, summary, strict=True)) | dict(json.loads(outcome or "{}"))
+        return None
 
     def knows_run(self, stream: str, run_id: str) -> bool:
-        query = select(schema.runs.c.id).where(schema.runs.c.stream == stream, schema.runs.c.id == run_id)
-        with self.database.reading() as connection:
-            return connection.execute(query).first() is not None
+        return bool(self.database.query("SELECT 1 FROM ebbtide_runs WHERE id = ? AND stream = ?", run_id, stream))
 
     def stream(self, name: str) -> StreamRecord | None:
-        streams = schema.streams
-        query = select(streams.c.store_id, streams.c.journal_number).where(streams.c.name == name)
-        with self.database.reading() as connection:
-            row = connection.execute(query).first()
-        return StreamRecord(*row) if row else None
+        rows = self.database.query("SELECT store_id, journal_number FROM ebbtide_streams WHERE name = ?", name)
+        return StreamRecord(*rows[0]) if rows and rows[0][0] != _NO_STORE else None
 
-    def register(self, name: str, store_id: str, group: str | None) -> None:
-        row = {"name": name, "store_id": store_id, "group_name": group, "journal_number": 0, "updated_at": timestamp()}
-        moved = (known := self.stream(name)) is not None and known.store_id != store_id
-        with self.database.writing() as connection:
-            self._upsert(connection, schema.streams, [row], keep=() if moved else ("journal_number", "updated_at"))
+    def register(self, name: str, store_id: str, group: str | None = None, members: Sequence[str] = ()) -> None:
+        """A group is recorded with all of its `members`, or its boundary would be that of only some."""
+        database, known = self.database, self.stream(name)
+        progress = {"journal_number": 0, "archived_before": None, "online_rows": None, "updated_at": timestamp()}
+        row = {"name": name, "store_id": store_id, "group_name": group, **progress}
+        others = [row | {"name": member, "store_id": _NO_STORE} for member in members if member != name]
+        with database.writing():
+            if group:
+                database.change("UPDATE ebbtide_streams SET group_name = NULL WHERE group_name = ?", group)
+            database.upsert("ebbtide_streams", ["name"], others, keep=["store_id", *progress])
+            moved = known and known.store_id != store_id
+            database.upsert("ebbtide_streams", ["name"], [row], keep=[] if moved else [*progress])
 
     def note_progress(self, lease: Lease, journal_number: int, boundary: date | None, online_rows: int | None) -> None:
         """The stream's records now reflect the journal up to this number."""
-        change = schema.streams.update().where(schema.streams.c.name == lease.stream)
-        values = {"journal_number": journal_number, "archived_before": boundary, "online_rows": online_rows}
-        with self._under(lease) as connection:
-            connection.execute(change.values(**values, updated_at=timestamp()))
+        with self._under(lease):
+            self.database.change(
+                "UPDATE ebbtide_streams SET journal_number = ?, archived_before = ?, online_rows = ?, updated_at = ? "
+                "WHERE name = ?",
+                *(journal_number, boundary and boundary.isoformat(), online_rows, timestamp(), lease.stream),
+            )
 
     def chunks(self, stream: str, periods: tuple[date, date] | None = None) -> list[Chunk]:
-        table = schema.chunks
-        query = select(*(table.c[name] for name in _CHUNK_FIELDS)).where(table.c.stream == stream)
-        if periods:
-            # By id, which begins with the period and is indexed.
-            first, last = (period.isoformat().replace("-", "") for period in periods)
-            query = query.where(table.c.id >= first, table.c.id < str(int(last) + 1).zfill(8))
-        with self.database.reading() as connection:
-            rows = connection.execute(query.order_by(table.c.id, table.c.revision)).all()
-        return [Chunk(**{**dict(zip(_CHUNK_FIELDS, row, strict=True)), "state": State(row.state)}) for row in rows]
+        # By id, which begins with the period and is indexed.
+        first, last = (period.isoformat().replace("-", "") for period in periods or (date.min, date.max))
+        rows = self.database.query(
+            f"SELECT {quoted(_CHUNK_FIELDS)} FROM ebbtide_chunks WHERE stream = ? AND id >= ? AND id < ? "
+            "ORDER BY id, revision",
+            *(stream, first, f"{int(last) + 1:08d}"),
+        )
+        return [_chunk(dict(zip(_CHUNK_FIELDS, row, strict=True))) for row in rows]
 
     def save(self, lease: Lease, *chunks: Chunk, durable: bool = False) -> None:
-        rows = [
-            {name: getattr(chunk, name) for name in _CHUNK_FIELDS} | {"state": chunk.state.value} for chunk in chunks
-        ]
-        with self._under(lease, durable) as connection:
-            self._upsert(connection, schema.chunks, rows)
+        with self._under(lease, durable):
+            self.database.upsert("ebbtide_chunks", ["stream", "id", "attempt"], [_row(chunk) for chunk in chunks])
 
-    def drop_attempts(self, lease: Lease, states: Iterable[State]) -> None:
-        table = schema.chunks
-        with self._under(lease) as connection:
-            connection.execute(
-                table.delete().where(table.c.stream == lease.stream, table.c.state.in_(map(str, states)))
-            )
+    def drop_attempts(self, lease: Lease, states: Sequence[State]) -> None:
+        sql = f"DELETE FROM ebbtide_chunks WHERE stream = ? AND state IN ({_slots(states)})"
+        with self._under(lease):
+            self.database.change(sql, lease.stream, *map(str, states))
+
+    def forget_chunks(self, lease: Lease) -> None:
+        with self._under(lease):
+            self.database.change("DELETE FROM ebbtide_chunks WHERE stream = ?", lease.stream)
+            self.database.change("UPDATE ebbtide_streams SET journal_number = 0 WHERE name = ?", lease.stream)
 
     def head(self, store_id: str) -> tuple[int, list[str]]:
         """The highest number indexed, and the hashes of the entries that have it."""
-        table = schema.journal
-        highest = select(func.max(table.c.number)).where(table.c.store_id == store_id).scalar_subquery()
-        query = select(table.c.number, table.c.sha256).where(table.c.store_id == store_id, table.c.number == highest)
-        with self.database.reading() as connection:
-            rows = connection.execute(query).all()
+        rows = self.database.query(
+            "SELECT number, sha256 FROM ebbtide_journal WHERE store_id = ? "
+            "AND number = (SELECT MAX(number) FROM ebbtide_journal WHERE store_id = ?)",
+            *(store_id, store_id),
+        )
         return rows[0][0] if rows else 0, sorted(row[1] for row in rows)
+
+    def indexed(self, store_id: str) -> dict[str, int]:
+        """Each entry's number, by its hash."""
+        return dict(self.database.query("SELECT sha256, number FROM ebbtide_journal WHERE store_id = ?", store_id))
 
     def index(self, store_id: str, entries: Sequence[Entry]) -> None:
         rows = [
@@ -160,51 +158,34 @@ class Ledger:
             | {"store_id": store_id, "body": json.dumps(entry.body)}
             for entry in entries
         ]
-        with self.database.writing(durable=False) as connection:
-            self._upsert(connection, schema.journal, rows)
+        with self.database.writing(durable=False):
+            self.database.upsert("ebbtide_journal", ["store_id", "number", "sha256"], rows)
 
     def entries(
         self, store_id: str, stream: str | None, kinds: Sequence[str] = (), after: int = 0, last: int | None = None
     ) -> list[Entry]:
         """Oldest first; with `last`, only that many of the newest. No stream, or no kinds, means all."""
-        table = schema.journal
-        conditions: list[ColumnElement[bool]] = [table.c.store_id == store_id, table.c.number > after]
-        conditions += [table.c.stream == stream] * (stream is not None) + [table.c.kind.in_(map(str, kinds))] * bool(
-            kinds
+        streams = [] if stream is None else [stream]
+        rows = self.database.query(
+            'SELECT number, sha256, kind, stream, "at", body FROM ebbtide_journal WHERE store_id = ? AND number > ?'
+            + (" AND stream = ?" if streams else "")
+            + (f" AND kind IN ({_slots(kinds)})" if kinds else "")
+            + " ORDER BY number DESC, sha256 DESC"
+            + (f" LIMIT {last:d}" if last else ""),
+            *(store_id, after, *streams, *map(str, kinds)),
         )
-        query = select(table.c.number, table.c.sha256, table.c.kind, table.c.stream, table.c.at, table.c.body)
-        with self.database.reading() as connection:
-            rows = connection.execute(
-                query.where(*conditions).order_by(table.c.number.desc(), table.c.sha256.desc()).limit(last)
-            ).all()
         return [Entry(row[0], row[1], row[2], row[3], row[4], json.loads(row[5])) for row in reversed(rows)]
 
-    def forget_chunks(self, lease: Lease) -> None:
-        with self._under(lease) as connection:
-            connection.execute(schema.chunks.delete().where(schema.chunks.c.stream == lease.stream))
-            connection.execute(
-                schema.streams.update().where(schema.streams.c.name == lease.stream).values(journal_number=0)
-            )
 
-    def forget_journal(self, store_id: str) -> None:
-        with self.database.writing() as connection:
-            connection.execute(schema.journal.delete().where(schema.journal.c.store_id == store_id))
+def _slots(values: Sequence[str]) -> str:
+    return ", ".join("?" * len(values))
 
-    def _upsert(
-        self, connection: Connection, table: Table, rows: list[dict[str, Any]], keep: tuple[str, ...] = ()
-    ) -> None:
-        if not rows:
-            return
-        keys = [column.name for column in table.primary_key]
-        changed = [name for name in rows[0] if name not in keys and name not in keep]
-        shape = (table.name, *changed)
-        if shape not in self._upserts:
-            statement = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
-            if connection.dialect.name == "mysql":
-                statement = statement.on_duplicate_key_update({name: statement.inserted[name] for name in changed})
-            else:
-                statement = statement.on_conflict_do_update(
-                    index_elements=keys, set_={name: statement.excluded[name] for name in changed}
-                )
-            self._upserts[shape] = statement
-        connection.execute(self._upserts[shape], rows)
+
+def _row(chunk: Chunk) -> dict[str, Any]:
+    row = {name: getattr(chunk, name) for name in _CHUNK_FIELDS}
+    return row | {"state": chunk.state.value, "period": chunk.period.isoformat()}
+
+
+def _chunk(row: dict[str, Any]) -> Chunk:
+    row.update(state=State(row["state"]), period=date.fromisoformat(str(row["period"])))
+    return Chunk(**row)

@@ -3,9 +3,9 @@
 from typing import Any
 
 from sqlalchemy import BigInteger, Column, Date, Index, Integer, LargeBinary, MetaData, String, Table, Text
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.schema import CreateIndex, CreateTable
 
-REVISION = "0001"
-VERSION_TABLE = "ebbtide_version"
 _LONG = 2**24
 
 metadata = MetaData()
@@ -75,3 +75,10 @@ journal = _table(
     Column("body", Text().with_variant(Text(_LONG), "mysql"), nullable=False),
     Index("ebbtide_journal_by_kind", "store_id", "stream", "kind", "number"),
 )
+
+
+def for_sqlite() -> list[str]:
+    """The statements that make these tables."""
+    tables = metadata.sorted_tables
+    steps = [*map(CreateTable, tables), *(CreateIndex(index) for table in tables for index in table.indexes)]
+    return [str(step.compile(dialect=sqlite.dialect())) for step in steps]

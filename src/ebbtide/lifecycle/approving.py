@@ -11,6 +11,7 @@ from ebbtide.ledger import Kind, State
 from ebbtide.ledger.journal import mark_store
 from ebbtide.lifecycle.boundaries import cutoff_of
 from ebbtide.lifecycle.results import Outcome, Result
+from ebbtide.lifecycle.tenure import register
 from ebbtide.lifecycle.workspace import Workspace
 from ebbtide.policy import Stream
 from ebbtide.stores import open_store
@@ -52,4 +53,4 @@ def _approve(workspace: Workspace, stream: Stream, outcome: StreamApproval, by: 
     if changes := approvals.changes(policy, stream, archive.journal):
         entry = archive.journal.append(Kind.APPROVAL, stream.name, rule=rule, by=by, reason=reason)
         outcome.changes, outcome.journal_entry = changes, entry.number
-    workspace.ledger.register(stream.name, archive.journal.id, policy.group_of(stream.name))
+    register(archive)

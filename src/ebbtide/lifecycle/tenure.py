@@ -33,7 +33,7 @@ def exclusive(
     if lease:
         ledger.renew(lease)
     else:
-        ledger.register(name, archive.journal.id, archive.policy.group_of(name))
+        register(archive)
         lease = ledger.take_lease(name, run_id)
     publisher = Publisher(archive, lease, family, deleter.assert_alive)
     publisher.catch_up()
@@ -47,6 +47,16 @@ def exclusive(
     finally:
         done.set()
         heartbeat.join()
+        # Without it the next run is only more careful, and the failure that ended this one matters more.
+        with suppress(EbbtideError):
+            publisher.hand_over()
+
+
+def register(archive: Archive) -> None:
+    group = archive.policy.group_of(archive.stream.name)
+    archive.ledger.register(
+        archive.stream.name, archive.journal.id, group, archive.policy.groups[group] if group else ()
+    )
 
 
 def note_progress(publisher: Publisher, deleter: Session | None) -> None:

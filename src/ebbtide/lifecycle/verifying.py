@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from ebbtide.archive import Archive, Contents, catching_up
 from ebbtide.archive.layout import Attempt
-from ebbtide.errors import DamageError, Exit, MissingObjectError
+from ebbtide.errors import DamageError, Exit, IncompleteError, MissingObjectError
 from ebbtide.guards.admission import bind
 from ebbtide.ledger import Chunk
 from ebbtide.lifecycle.comparing import look_up
@@ -37,11 +37,15 @@ def verify(workspace: Workspace, names: Sequence[str], source: bool) -> Result[S
     for stream in workspace.streams(names):
         outcome = result.streams[stream.name] = StreamVerification()
         with outcome.recording():
-            if archive := workspace.archive(stream):
-                _verify(workspace, stream, archive, outcome, source)
-                if archive.journal.id not in journals:
-                    archive.journal.verify()
-                    journals.add(archive.journal.id)
+            if not (archive := workspace.archive(stream)):
+                raise IncompleteError(
+                    f"There is no store at {workspace.policy.store_address(stream.store).identity}, so nothing was "
+                    "verified; mount its volume or, if it is new, run `ebbtide approve`."
+                )
+            _verify(workspace, stream, archive, outcome, source)
+            if archive.journal.id not in journals:
+                archive.journal.verify()
+                journals.add(archive.journal.id)
     return result
 
 
@@ -76,7 +80,7 @@ def _verify(workspace: Workspace, stream: Stream, archive: Archive, outcome: Str
         outcome.problems.append(Problem("different", message, Exit.INCOMPLETE))
     outcome.stray = [
         key
-        for folder in ("data", "children", "manifests")
+        for folder in ("data", "children", "index", "manifests")
         for key in archive.store.keys(f"{stream.name}/{folder}")
         if not ((attempt := Attempt.named_by(key)) and catching_up.is_current(archive, attempt))
     ]

@@ -61,7 +61,7 @@ class Workspace:
         else:
             return Ledger(Database.in_memory())
         try:
-            if self.writing or database.revision():
+            if self.writing or database.layout():
                 database.migrate()
                 return Ledger(database)
         except BaseException:
