@@ -47,7 +47,9 @@ KINDS = {
     "bool": ([True, False], st.booleans()),
     **{f"int{n}": _integers(-(2 ** (n - 1)), 2 ** (n - 1) - 1) for n in (8, 16, 32, 64)},
     **{f"uint{n}": _integers(0, 2**n - 1, 2 ** (n - 1)) for n in (8, 16, 32, 64)},
-    "float32": _integers(0, 2**32 - 1, *_floats("f", "I", 1, 0x7F7FFFFF, 0x7FC00000, 0xFFC00000, 0x7F800001)),
+    "float32": _integers(
+        0, 2**32 - 1, *_floats("f", "I", 1, 0x7F7FFFFF, 0x7FC00000, 0xFFC00000, 0x7F800001, 0x15AE43FD)
+    ),
     "float64": _integers(0, 2**64 - 1, *_floats("d", "Q", 1, 0x7FF8 << 48, 0xFFF8 << 48, (0x7FF << 52) - 1)),
     **{f"decimal({p},{s})": _integers(1 - 10**p, 10**p - 1, 1, -1) for p, s in [(10, 2), (38, 0), (38, 18), (38, 38)]},
     "string": (_TEXTS, st.text() | st.text('\0\n\r",\\ a')),

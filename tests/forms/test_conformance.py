@@ -52,6 +52,11 @@ def test_a_huge_value_among_small_ones(keeper):
     assert_kept(keeper, *rows_of({"text": ("string", texts), "raw": ("binary", [b"\xff" * 2_200_000, None, b""])}))
 
 
+def test_every_kind_beside_a_huge_value(keeper):
+    hardest = {kind: hard[::-1] for kind, (hard, _) in KINDS.items()}
+    assert_kept(keeper, *every_kind(hardest, ["\0" * 200_000, None, "x" * 1_100_000]))
+
+
 def test_many_rows_keep_their_order(keeper):
     numbers = range(25_000, 0, -1)
     texts = [f'{n}"\n{"x" * 200}\n' for n in numbers]

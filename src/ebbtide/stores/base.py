@@ -24,6 +24,7 @@ class Store(ABC):
         """Write `data` durably for `key`, and return what reading it back from the medium gives.
 
         A store that can rename keeps the bytes under the key `staging` until `commit`; others write `key` itself.
+        Nothing is replaced, but a store need not look first where `has_one_writer(key)`.
         """
 
     @abstractmethod

@@ -7,9 +7,9 @@ from ebbtide.errors import StoreError
 from ebbtide.policy import Policy, Stream
 from ebbtide.stores import Store
 
-__all__ = ["FILE_FORMS", "Form", "open_form"]
+__all__ = ["Form", "open_form"]
 
-FILE_FORMS = {"parquet": "Parquet", "jsonl": "JsonLines", "csv": "Csv"}
+_FILE_FORMS = {"parquet": "Parquet", "jsonl": "JsonLines", "csv": "Csv"}
 
 
 def open_form(name: str, store: Store, policy: Policy, stream: Stream) -> Form:
@@ -18,7 +18,7 @@ def open_form(name: str, store: Store, policy: Policy, stream: Stream) -> Form:
         from ebbtide.archive.forms.table import ArchiveTables
 
         return ArchiveTables(store, policy, stream)
-    if name not in FILE_FORMS:
+    if name not in _FILE_FORMS:
         raise StoreError(f"This version of Ebbtide does not know the archive form {name!r}; upgrade Ebbtide.")
-    form: Form = getattr(import_module(f"{__name__}.{name}"), FILE_FORMS[name])(store)
+    form: Form = getattr(import_module(f"{__name__}.{name}"), _FILE_FORMS[name])(store)
     return form

@@ -36,6 +36,9 @@ class Form(ABC):
     def discard(self, part: Part) -> None:
         """Remove whatever exists of the part. Only `child`, `key` and `table` need be filled in."""
 
+    def check(self, children: Sequence[str]) -> None:  # noqa: B027
+        """Raise if it is plain beforehand that parts cannot be written. Changes nothing."""
+
     def strays(self, parts: Sequence[Part]) -> list[str]:
         """What lies outside the store, beside these parts, and belongs to none of them."""
         return []

@@ -42,7 +42,7 @@ class ArchiveTables(Form):
         assert self._stream.archive_table
         source = self._stream.archive_table.source
         with self._site(source, writable=True) as site:
-            table, homes = site.prepare(self._place(site, part), part, self._mark(part))
+            table, homes = site.prepare(self._place(site, part.child), part, self._mark(part.child))
             location = {"source": source, "schema": table.schema, "table": table.name}
             # A signpost goes first, so that the rows are found after a crash, whatever the policy says by then.
             self._store.stage(part.key, json.dumps(location).encode(), staging)
@@ -77,15 +77,15 @@ class ArchiveTables(Form):
     def discard(self, part: Part) -> None:
         target = self._stream.archive_table
         if location := part.location or self._signpost(part):
-            source, place = _location(part.model_copy(update={"location": location}))
+            source, place = _location(part, location)
             with self._site(source, writable=True) as site:
                 if table := site.table(place):
-                    require_mark(table, self._mark(part))
+                    require_mark(table, self._mark(part.child))
                     site.remove(table, _attempt(part))
         elif target:
             # A process that was taken over may have gone on inserting after its signpost was swept away.
             with self._site(target.source, writable=True) as site:
-                if (table := site.table(self._place(site, part))) and self._mark(part) in table.comment:
+                if (table := site.table(self._place(site, part.child))) and self._mark(part.child) in table.comment:
                     site.remove(table, _attempt(part))
         self._store.delete(part.key)
 
@@ -94,6 +94,13 @@ class ArchiveTables(Form):
             return dict(json.loads(self._store.read(part.key)))
         except (MissingObjectError, ValueError, TypeError):
             return None
+
+    def check(self, children: Sequence[str]) -> None:
+        assert self._stream.archive_table
+        with self._site(self._stream.archive_table.source, writable=True) as site:
+            for child in children:
+                if table := site.table(self._place(site, child)):
+                    require_mark(table, self._mark(child))
 
     def strays(self, parts: Sequence[Part]) -> list[str]:
         known: dict[tuple[str, tuple[str, str]], set[str]] = {}
@@ -112,18 +119,18 @@ class ArchiveTables(Form):
             while self._sites:
                 self._sites.popitem()[1].session.close()
 
-    def _place(self, site: Site, part: Part) -> tuple[str, str]:
+    def _place(self, site: Site, child: str) -> tuple[str, str]:
         assert self._stream.archive_table
         schema, name = site.session.place_for(self._stream.archive_table.table)
-        name = f"{name}_{part.child}" if part.child else name
-        return schema, name if not part.child or allows_name(name, site.session.dialect) else stand_in(name)
+        name = f"{name}_{child}" if child else name
+        return schema, name if not child or allows_name(name, site.session.dialect) else stand_in(name)
 
     @cached_property
     def _store_id(self) -> str | None:
         return store_id(self._store)
 
-    def _mark(self, part: Part) -> str:
-        token = hashlib.sha256(repr((self._store_id, self._stream.name, part.child)).encode()).hexdigest()[:16]
+    def _mark(self, child: str) -> str:
+        token = hashlib.sha256(repr((self._store_id, self._stream.name, child)).encode()).hexdigest()[:16]
         return f"An archive that Ebbtide verifies. Do not change it ({token})"
 
     @contextmanager
@@ -164,8 +171,8 @@ def _attempt(part: Part) -> str:
     return part.key.rpartition("/")[2].removesuffix(ArchiveTables.suffix)
 
 
-def _location(part: Part) -> tuple[str, tuple[str, str]]:
-    location = part.location or {}
+def _location(part: Part, signpost: dict[str, str] | None = None) -> tuple[str, tuple[str, str]]:
+    location = part.location or signpost or {}
     try:
         return location["source"], (location["schema"], location["table"])
     except KeyError:
