@@ -57,7 +57,7 @@ def test_a_run_frozen_just_before_it_publishes_overwrites_nothing(project, kille
     drop_connections(project.db)
     run(project)
     before = stored(project)
-    assert wake() != 0
+    assert wake() == 4, killer.output
     assert stored(project) == before
     assert_round_trip(project, copy)
 

@@ -1,5 +1,6 @@
 """Brings a ledger's tables to the newest layout, one process at a time."""
 
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ _LOCKS = {
     "postgresql": "SELECT pg_advisory_xact_lock(hashtext('ebbtide ledger'))",
     "mysql": "SELECT GET_LOCK(CONCAT('ebbtide ledger ', MD5(DATABASE())), 3600)",
 }
+# Alembic keeps the migration under way in a global.
+_alembic = threading.Lock()
 
 
 def upgrade(dialect: str, connect: Callable[[], Any]) -> None:
@@ -25,4 +28,5 @@ def upgrade(dialect: str, connect: Callable[[], Any]) -> None:
     with engine.begin() as connection:
         connection.exec_driver_sql(_LOCKS[dialect])
         config.attributes["connection"] = connection
-        command.upgrade(config, "head")
+        with _alembic:
+            command.upgrade(config, "head")

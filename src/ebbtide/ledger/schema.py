@@ -3,10 +3,9 @@
 from typing import Any
 
 from sqlalchemy import BigInteger, Column, Date, Index, Integer, LargeBinary, MetaData, String, Table, Text
-from sqlalchemy.dialects import sqlite
+from sqlalchemy.dialects import mysql, sqlite
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-_LONG = 2**24
 
 metadata = MetaData()
 
@@ -51,7 +50,7 @@ chunks = _table(
     Column("manifest_sha256", String(64), nullable=False),
     Column("published_at", String(32), nullable=False),
     Column("deleted", BigInteger, nullable=False),
-    Column("marks", LargeBinary(_LONG)),
+    Column("marks", LargeBinary().with_variant(mysql.LONGBLOB(), "mysql")),
     Column("cause", String(32)),
 )
 runs = _table(
@@ -72,7 +71,7 @@ journal = _table(
     Column("kind", String(32), nullable=False),
     Column("stream", String(191), nullable=False),
     Column("at", String(32), nullable=False),
-    Column("body", Text().with_variant(Text(_LONG), "mysql"), nullable=False),
+    Column("body", Text().with_variant(mysql.LONGTEXT(), "mysql"), nullable=False),
     Index("ebbtide_journal_by_kind", "store_id", "stream", "kind", "number"),
 )
 

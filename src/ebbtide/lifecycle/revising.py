@@ -32,10 +32,12 @@ def settle_doubt(marks: Marks, comparison: Comparison) -> None:
 
 def judge(archived: Contents, marks: Marks, comparison: Comparison, family: Family) -> Verdict:
     """A row that is absent, or may have been purged, stays as archived. Any other follows its online self."""
-    follows = pc.and_(pc.equal(marks.array(), int(Mark.UNTOUCHED)), comparison.key_is_online)
+    untouched, published = pc.equal(marks.array(), int(Mark.UNTOUCHED)), archived
+    archived = comparison.without_moved_children(published, untouched)
+    follows = pc.and_(untouched, comparison.key_is_online)
     deletable = pc.and_(comparison.same, comparison.may_go)
     outdated = pc.and_not(follows, deletable)
-    if not count(outdated):
+    if not count(outdated) and archived is published:
         positions = true_positions(deletable)
         return Verdict(None, marks, comparison.online_rows(positions), positions)
     # One file has one definition, so under a new one a changed row leaves, to be exported afresh.
@@ -43,7 +45,7 @@ def judge(archived: Contents, marks: Marks, comparison: Comparison, family: Fami
     kept = true_positions(pc.or_(pc.invert(outdated), replaced))
     if count(replaced):
         rows = len(archived.batch)
-        fresh = comparison.online_rows(true_positions(replaced)).content()
+        fresh = comparison.refreshed(archived, true_positions(replaced))
         fresh_places = pc.add(pc.cumulative_sum(replaced.cast(pa.int64())), rows - 1)
         revised = Batch.concat([archived.batch, fresh]).take(
             pc.if_else(replaced, fresh_places, pa.arange(0, rows)).take(kept)

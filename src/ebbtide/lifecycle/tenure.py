@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from ebbtide.archive import Archive
 from ebbtide.archive.publishing import Publisher
-from ebbtide.errors import EbbtideError, LockedError
+from ebbtide.errors import DamageError, EbbtideError, LockedError, StoreError
 from ebbtide.ledger import Lease
 from ebbtide.lifecycle.boundaries import Boundary
 from ebbtide.sources import Session
@@ -44,6 +44,10 @@ def exclusive(
     heartbeat.start()
     try:
         yield publisher
+    except (DamageError, StoreError):
+        # If the lock was lost, what is missing was removed by whoever took over, and that is the failure to report.
+        deleter.assert_alive()
+        raise
     finally:
         done.set()
         heartbeat.join()

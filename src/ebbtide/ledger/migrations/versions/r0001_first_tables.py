@@ -4,6 +4,7 @@ from typing import Any
 
 from alembic import op
 from sqlalchemy import BigInteger, Column, Date, Index, Integer, LargeBinary, String, Text
+from sqlalchemy.dialects import mysql
 
 revision = "0001"
 down_revision = None
@@ -62,7 +63,7 @@ def upgrade() -> None:
         Column("manifest_sha256", String(64), nullable=False),
         Column("published_at", String(32), nullable=False),
         Column("deleted", BigInteger, nullable=False),
-        Column("marks", LargeBinary(2**24)),
+        Column("marks", LargeBinary().with_variant(mysql.LONGBLOB(), "mysql")),
         Column("cause", String(32)),
     )
     _create(
@@ -83,7 +84,7 @@ def upgrade() -> None:
         Column("kind", String(32), nullable=False),
         Column("stream", String(191), nullable=False),
         Column("at", String(32), nullable=False),
-        Column("body", Text().with_variant(Text(2**24), "mysql"), nullable=False),
+        Column("body", Text().with_variant(mysql.LONGTEXT(), "mysql"), nullable=False),
         Index("ebbtide_journal_by_kind", "store_id", "stream", "kind", "number"),
     )
     op.execute(f"CREATE {_BOUNDARIES}")
