@@ -22,10 +22,12 @@ from ebbtide.archive.archive import Contents
 from ebbtide.archive.layout import Attempt
 from ebbtide.errors import DamageError, StoreError
 from ebbtide.policy import Stream
+from ebbtide.policy.streams import descendants
 from ebbtide.sources.arrays import SEPARATOR, flat, joined
 from ebbtide.sources.batch import ROOT
 from ebbtide.sources.clock import DAY
-from ebbtide.sources.tables import Column
+from ebbtide.sources.narrowing import TEMPORAL
+from ebbtide.sources.tables import Column, Definition
 from ebbtide.stores import Store
 
 _VERSION = 1
@@ -33,7 +35,6 @@ _DIGEST_BYTES = 32
 _LOW_BITS = 0xFFFFFFFF
 # Integers that fill this share of their range are told well enough by its ends.
 _DENSE = 0.5
-TEMPORAL = ("timestamp", "timestamptz", "date")
 
 Value = int | str | bytes
 
@@ -106,6 +107,16 @@ def read(store: Store, attempt: Attempt) -> ChunkIndex | None:
     return ChunkIndex(parts, len(data))
 
 
+def sought(stream: Stream, table: Definition, is_own: bool) -> list[str]:
+    """The columns whose values are hashed. `is_own` if the table is the stream's, not a child's."""
+    former = [old for old, new in stream.renamed.items() if new in stream.lookup]
+    return [*table.key, *(name for name in [*stream.lookup, *former] if is_own and name in table.names)]
+
+
+def _joined(stream: Stream, member: str) -> list[str]:
+    return [name for place, child in descendants(stream) if place[-1] == member for name in child.join]
+
+
 def encode(attempt: Attempt, stream: Stream, contents: Contents) -> bytes:
     parts: dict[str, dict[str, Any]] = {}
     hashes = array("I")
@@ -113,12 +124,11 @@ def encode(attempt: Attempt, stream: Stream, contents: Contents) -> bytes:
         table, parts[member] = contents.tables[member], {}
         is_own = member == ROOT or table.name == contents.tables[ROOT].name
         time = [stream.time.column] if is_own else []
-        former = [old for old, new in stream.renamed.items() if new in stream.lookup]
-        sought = [*table.key, *([*stream.lookup, *former] if is_own else ())]
-        for column in table.pick(name for name in [*sought, *time] if name in table.names):
+        names = sought(stream, table, is_own) + ([] if is_own else _joined(stream, member))
+        for column in table.pick(name for name in [*names, *time] if name in table.names):
             values, span = flat(rows[column.name]).drop_null(), None
             low, high = _ends(column, values, column.name in time)
-            if column.name in sought and (found := _hashes(column, values, low, high)) is not None:
+            if column.name in names and (found := _hashes(column, values, low, high)) is not None:
                 span = [len(hashes), len(hashes) + len(found)]
                 hashes += found
             parts[member][column.name] = {"kind": kind_of(column), "low": low, "high": high, "span": span}

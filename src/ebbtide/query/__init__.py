@@ -1,0 +1,1 @@
+"""Online and archived rows as one table: SQL, point lookups and exports."""

@@ -1,0 +1,203 @@
+"""`query` and `get`: the source's snapshot first, the archive's listing second, and DuckDB last."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from typing import get_args
+
+from ebbtide.archive import Archive
+from ebbtide.errors import DamageError, EbbtideError, PolicyError, TransientError
+from ebbtide.guards.admission import bind
+from ebbtide.lifecycle.boundaries import Boundary
+from ebbtide.policy import Stream
+from ebbtide.query import history, lookups, planning, statement
+from ebbtide.query.answer import Absence, Answer, StreamReach, Tier
+from ebbtide.query.archived import Archived, OutdatedError
+from ebbtide.query.conforming import NarrowedError
+from ebbtide.query.engine import Engine, ExecutionError, quote
+from ebbtide.query.online import Online
+from ebbtide.query.pool import Pool
+from ebbtide.query.shelf import Shelf
+from ebbtide.query.statement import Parameters
+from ebbtide.query.subjects import Layout, Need, Subject, declared
+from ebbtide.query.views import View
+from ebbtide.sources import Session, snapshots
+from ebbtide.sources.family import Family
+
+_MOST_TRIES = 8
+
+
+@dataclass(frozen=True)
+class Options:
+    tier: Tier = "all"
+    provenance: bool = False
+    allow_partial: bool = False
+
+    def __post_init__(self) -> None:
+        if self.tier not in get_args(Tier):
+            raise PolicyError(f"There is no tier {self.tier!r}; choose hot, cold or all.")
+
+
+@dataclass
+class _Lessons:
+    """What earlier tries have shown about the columns."""
+
+    wants_former: bool = False
+    as_text: dict[str, frozenset[str]] = field(default_factory=dict)
+
+
+def query(shelf: Shelf, sql: str, parameters: Parameters, options: Options, memory: str | None) -> Answer:
+    policy = shelf.policy
+
+    def ask(attempt: _Attempt) -> Answer:
+        names = declared(policy)
+        checked = statement.checked(shelf.engine.branch(), sql, parameters, names)
+        streams = {names[name][0].name: names[name][0] for name in checked.tables}
+        engine = attempt.enter_context(Engine.start(policy.timezone, attempt.folders(streams.values()), memory))
+        subjects = {name: attempt.subject(name) for name in sorted(checked.tables)}
+        engine.run("BEGIN")
+        needs = planning.needs(engine, checked, subjects)
+        engine.lock()
+        return attempt.answer(engine, subjects, needs, checked.sql)
+
+    return _persisting(shelf, options, ask)
+
+
+def get(shelf: Shelf, name: str, match: Mapping[str, object], options: Options) -> Answer:
+    def ask(attempt: _Attempt) -> Answer:
+        subject = attempt.subject(name)
+        need, sql = lookups.question(subject, match)
+        engine = attempt.enter_context(shelf.engine.branch())
+        return attempt.answer(engine, {name: subject}, {name: need}, sql, direct=False)
+
+    lookups.require_table(name, declared(shelf.policy))
+    return _persisting(shelf, options, ask)
+
+
+def _persisting(shelf: Shelf, options: Options, ask: Callable[["_Attempt"], Answer]) -> Answer:
+    lessons, tries = _Lessons(), 0
+    while True:
+        try:
+            with _Attempt(shelf, options, lessons) as attempt:
+                return ask(attempt)
+        except planning.UnknownColumnError:
+            if lessons.wants_former or options.tier == "hot":
+                raise
+            lessons.wants_former = True
+        except NarrowedError as narrowed:
+            lessons.as_text[narrowed.table] = lessons.as_text.get(narrowed.table, frozenset()) | set(narrowed.columns)
+        except (TransientError, ExecutionError):
+            # A file that went from under DuckDB shows up in the next try as replaced, or as damaged.
+            if (tries := tries + 3) > _MOST_TRIES:
+                raise
+        except OutdatedError:
+            if (tries := tries + 1) > _MOST_TRIES:
+                raise EbbtideError("A run keeps replacing the chunks that this reads; ask again after it.") from None
+
+
+class _Attempt(ExitStack):
+    def __init__(self, shelf: Shelf, options: Options, lessons: _Lessons) -> None:
+        super().__init__()
+        self._shelf = shelf
+        self._options = options
+        self._lessons = lessons
+        self._connections = self.enter_context(ExitStack())
+        self._sessions: dict[str, Session] = {}
+        self._families: dict[str, Family] = {}
+        self._reaches: dict[str, StreamReach] = {}
+        self._pool = Pool()
+
+    def folders(self, streams: Iterable[Stream]) -> list[str]:
+        """Where DuckDB may read files that were checked for it."""
+        if self._options.tier == "hot":
+            return []
+        stores = {stream.name: self._shelf.policy.store_address(stream.store).path for stream in streams}
+        return [f"{path}/{name}/{folder}/" for name, path in stores.items() if path for folder in ("data", "children")]
+
+    def _session(self, stream: Stream) -> Session:
+        if stream.source not in self._sessions:
+            self._sessions[stream.source] = self._connections.enter_context(self._shelf.workspace.connect(stream))
+        return self._sessions[stream.source]
+
+    def _family(self, stream: Stream) -> Family:
+        if stream.name not in self._families:
+            self._families[stream.name] = bind(self._shelf.policy, stream, self._session(stream))
+        return self._families[stream.name]
+
+    def _archive(self, stream: Stream) -> Archive | None:
+        """With the journal as it is now. None if there is none to read, and that is no error."""
+        reach = self._reaches.setdefault(stream.name, StreamReach(since=stream.since))
+        if stream.data_class == "state":
+            return None
+        try:
+            archive = self._shelf.archive(stream)
+        except EbbtideError as error:
+            if self._options.tier == "hot":
+                return None
+            if not (isinstance(error, DamageError) and self._options.allow_partial):
+                raise
+            for period, chunk in history.recorded(self._shelf, stream) or [(None, None)]:
+                reach.note(Absence(period, chunk, error.cause, str(error)))
+            return None
+        self.callback(archive.close)
+        boundary = Boundary.recorded(archive.journal, stream.name)
+        reach.archived_before, reach.online_before_boundary = boundary.archived_before, boundary.online_before_boundary
+        if not stream.archive and boundary.archived_before:
+            reach.since = max(boundary.archived_before, stream.since or boundary.archived_before)
+        return archive
+
+    def subject(self, name: str) -> Subject:
+        shelf, options = self._shelf, self._options
+        stream, member = declared(shelf.policy)[name]
+        archive = self._archive(stream) if options.tier == "cold" else None
+        tables = history.latest_tables(shelf, archive) if archive else None
+        tables = tables or {each.name: each.table for each in self._family(stream).members.values()}
+        as_text = self._lessons.as_text.get(name, frozenset())
+        subject = Subject(name, stream, member, tables, shelf.policy.zone, options.provenance, as_text=as_text)
+        if self._lessons.wants_former:
+            with suppress(DamageError):
+                archive = archive or self._archive(stream)
+            subject = replace(subject, former=history.former_columns(shelf, archive, subject) if archive else ())
+        return subject
+
+    def answer(
+        self, engine: Engine, subjects: Mapping[str, Subject], needs: Mapping[str, Need], sql: str, direct: bool = True
+    ) -> Answer:
+        """With `direct`, the engine can read local files by itself."""
+        layouts = {name: Layout(subject, needs.get(name, Need())) for name, subject in subjects.items()}
+        onlines = self._snapshot({name: layouts[name] for name in needs}) if self._options.tier != "cold" else {}
+        streams = {subject.stream.name: subject.stream for subject in subjects.values()}
+        archives = {name: self._archive(stream) for name, stream in streams.items()}
+        self.callback(self._pool.close)
+        views = {}
+        for name, layout in layouts.items():
+            stream, online, archived = layout.subject.stream.name, onlines.get(name), None
+            is_wanted = name in needs and self._options.tier != "hot" and not (online and online.is_enough)
+            if is_wanted and (archive := archives[stream]):
+                archived = Archived(
+                    self._shelf, archive, layout, self._pool, self._reaches[stream], self._options.allow_partial
+                )
+            views[name] = View(engine, layout, online, archived)
+            views[name].probe()
+        self._connections.close()
+        for name, view in views.items():
+            engine.run(f"CREATE TEMP VIEW {quote(name)} AS {view.definition(direct)}")
+        spill = engine.collect(sql)
+        for name, subject in subjects.items():
+            reach = self._reaches[subject.stream.name]
+            reach.online_rows_read += onlines[name].rows.rows if name in onlines else 0
+            reach.as_text += sorted(subject.as_text)
+        for reach in self._reaches.values():
+            reach.conclude()
+        return Answer(streams=self._reaches, spill=spill, shelf=self._shelf, question=sql, tier=self._options.tier)
+
+    def _snapshot(self, layouts: Mapping[str, Layout]) -> dict[str, Online]:
+        """One for each source, ended before anything else is done."""
+        onlines = {}
+        for source, session in self._sessions.items():
+            with snapshots.snapshot(session):
+                for name, layout in layouts.items():
+                    if layout.subject.stream.source == source:
+                        onlines[name] = Online(layout, self._family(layout.subject.stream), session)
+                        onlines[name].pull()
+        return onlines

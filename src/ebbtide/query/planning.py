@@ -1,0 +1,97 @@
+"""Asks DuckDB which columns and rows a statement needs, by having it plan over empty stand-ins for the tables."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from ebbtide.errors import PolicyError
+from ebbtide.query.engine import Engine, literal, quote, rejected, sql_type
+from ebbtide.query.filters import Filters, Node, Options, all_of, any_of, every_row
+from ebbtide.query.statement import TABLE_FUNCTIONS, Statement, refusal
+from ebbtide.query.subjects import Need, Subject
+
+# These reason from the SQL alone. Others would conclude things from the stand-ins' being empty.
+_OPTIMIZERS = "'expression_rewriter', 'filter_pullup', 'filter_pushdown', 'cte_inlining', 'unused_columns'"
+_LARGEST_LIMIT = 100_000
+
+
+class UnknownColumnError(PolicyError):
+    """Perhaps one that only the archive still has."""
+
+
+def needs(engine: Engine, statement: Statement, subjects: Mapping[str, Subject]) -> dict[str, Need]:
+    """A table that is left out is never scanned. Run the statement in the same transaction, for the same `now()`."""
+    plan = _plan(engine, statement, subjects)
+    if plan["error"] and plan["error_type"] in ("binder", "catalog", "parser"):
+        raise UnknownColumnError(str(rejected(plan["error_message"])))
+    try:
+        return _read(plan["plans"][0], statement, subjects)
+    except (KeyError, IndexError, TypeError, ValueError, RecursionError):
+        # The plan is one that DuckDB cannot write down, or is written in a way that is new.
+        return {name: Need(frozenset(subject.shown)) for name, subject in subjects.items()}
+
+
+def _plan(engine: Engine, statement: Statement, subjects: Mapping[str, Subject]) -> Node:
+    others = engine.value(f"SELECT string_agg(name, ',') FROM duckdb_optimizers() WHERE name NOT IN ({_OPTIMIZERS})")
+    for name, subject in subjects.items():
+        columns = ", ".join(f"{quote(shown)} {sql_type(kind)}" for shown, kind in subject.shown.values())
+        engine.run(f"CREATE TEMP TABLE {quote(name)} ({columns})")
+    engine.run(f"SET disabled_optimizers = {literal(others)}")
+    text = engine.value(f"SELECT json_serialize_plan({literal(statement.sql)}, optimize := true)")
+    engine.run("".join(f"DROP TABLE {quote(name)};" for name in subjects) + "RESET disabled_optimizers")
+    try:
+        return dict(json.loads(text))
+    except (ValueError, RecursionError):
+        return {"error": False}
+
+
+def _read(plan: Node, statement: Statement, subjects: Mapping[str, Subject]) -> dict[str, Need]:
+    columns: dict[str, set[str]] = {}
+    options: dict[str, list[Options]] = {}
+    for scan, parent in _scans(plan, {}):
+        function = scan["qname"]["path"][-1]
+        if function in TABLE_FUNCTIONS:
+            continue
+        if function != "seq_scan":
+            raise refusal(f"{function}()")
+        subject = subjects[name := scan["function_data"]["table"]]
+        names = dict(enumerate(subject.shown))
+        read = [names.get(column["index"]) for column in scan["column_indexes"]]
+        columns.setdefault(name, set()).update(filter(None, read))
+        options.setdefault(name, []).append(_filters(scan, parent, read, Filters(subject, not statement.collates)))
+    either = {name: any_of(found) for name, found in options.items()}
+    found = {name: Need(frozenset(columns[name]), either[name] if all(either[name]) else None) for name in columns}
+    limit = _limit(plan)
+    return found if limit is None else {name: replace(need, limit=limit) for name, need in found.items()}
+
+
+def _scans(node: Node, parent: Node) -> Iterator[tuple[Node, Node]]:
+    if node["type"] == "LOGICAL_GET":
+        yield node, parent
+    for child in node["children"]:
+        yield from _scans(child, node)
+
+
+def _filters(scan: Node, parent: Node, read: list[str | None], filters: Filters) -> Options:
+    if not scan["table_filters_by_projection"]:
+        return every_row()
+    inside = [(item["value"], read[item["key"]]) for item in scan["table_filters"]["filters"]]
+    parts = [filters.of_scan(node, column) for node, column in inside if column]
+    if parent.get("type") == "LOGICAL_FILTER":
+        given = [read[place] for place in scan["projection_ids"]] or read
+        parts += [filters.of_expression(node, given.__getitem__) for node in parent["expressions"]]
+    return all_of(parts)
+
+
+def _limit(plan: Node) -> int | None:
+    """For `SELECT ... FROM table LIMIT n` and no more than that."""
+    limit, node = None, plan
+    while node["type"] in ("LOGICAL_PROJECTION", "LOGICAL_LIMIT"):
+        if node["type"] == "LOGICAL_LIMIT":
+            if (node["limit_val"]["type"], node["offset_val"]["type"]) != ("CONSTANT_VALUE", "UNSET"):
+                return None
+            limit = node["limit_val"]["constant_integer"]
+        node = node["children"][0]
+    if node["type"] != "LOGICAL_GET" or node["children"] or any(node["table_filters"].values()):
+        return None
+    return limit if limit is not None and limit <= _LARGEST_LIMIT else None
