@@ -1,5 +1,6 @@
 """The two stages before the purge: reading new rows into chunks, and publishing those."""
 
+import math
 import time
 from bisect import bisect_right
 from collections.abc import Generator, Iterator, Sequence
@@ -40,12 +41,12 @@ class PeriodEnd:
 
 
 Work = Period | Export | PeriodEnd
-_WAITING_BYTES = 20 << 20
+_WAITING_BYTES = 12 << 20
 
 
 def share(item: Work) -> float:
     """How much of the room between two stages an item takes: two chunks fill it, or one large one."""
-    return max(0.4, item.batch.nbytes / _WAITING_BYTES) if isinstance(item, Export) else 0.04
+    return max(0.5, item.batch.nbytes / _WAITING_BYTES) if isinstance(item, Export) else 0.04
 
 
 def export(job: Job, survey: Survey, exporting: bool, borders: Sequence[int]) -> Generator[Work, None, None]:
@@ -80,16 +81,25 @@ def _cut_at(borders: Sequence[int], pages: Iterator[pa.Table]) -> Iterator[pa.Ta
 
 
 def _chunks(job: Job, fetcher: Fetcher, period: Period, keys: pa.Table) -> Iterator[Batch]:
-    pieces: list[Batch] = []
+    """The rows of these keys in as few chunks as `chunk_bytes` allows, of about equal size."""
+    limit, unread = job.stream.chunk_bytes, len(keys)
+    held: list[Batch] = []
+    size = 0
     for wanted, piece in fetcher.pieces(keys):
-        piece = _as_listed(job, period, wanted, piece)
-        if pieces and sum(held.nbytes for held in pieces) + piece.nbytes > job.stream.chunk_bytes:
-            full, pieces = Batch.concat(pieces), []
-            yield full
-            del full
-        pieces += [piece] if len(piece) else []
-    if pieces:
-        yield Batch.concat(pieces)
+        piece, unread = _as_listed(job, period, wanted, piece), unread - len(wanted)
+        while len(piece):
+            row_bytes = max(piece.nbytes / len(piece), 1)
+            left = size + row_bytes * (len(piece) + unread)
+            fitting = len(piece) if left <= limit else int((left / math.ceil(left / limit) - size) // row_bytes)
+            if taken := min(len(piece), max(fitting, 0 if held else 1)):
+                held.append(piece.slice(0, taken))
+                piece, size = piece.slice(taken, len(piece)), size + held[-1].nbytes
+            if len(piece):
+                full, held, size = Batch.concat(held), [], 0
+                yield full
+                del full
+    if held:
+        yield Batch.concat(held)
 
 
 def _as_listed(job: Job, period: Period, wanted: pa.Table, piece: Batch) -> Batch:
@@ -116,3 +126,4 @@ def publish(job: Job, work: Iterator[Work]) -> Generator[Work, None, None]:
             outcome.bytes_written += item.chunk.size
             job.note("published", item.chunk)
         yield item
+        del item
