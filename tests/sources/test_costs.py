@@ -94,3 +94,15 @@ def test_plan_shows_the_databases_verdict_and_the_index_to_add(db, project):
     db.execute("ANALYZE TABLE api_log" if db.dialect == "mysql" else "ANALYZE api_log")
     after = succeed(project, "plan")["index"]
     assert (after["indexed"], search in after["explain"], after["advice"]) == (True, True, None)
+
+
+@only("postgresql", "sqlite")
+def test_plan_names_the_index_that_a_referring_table_lacks(db, project):
+    """InnoDB makes that index by itself."""
+    make_log(db, 2, 1)
+    db.execute("CREATE TABLE note (id int PRIMARY KEY, log_id bigint REFERENCES api_log (id))")
+    declare(project, "api_log")
+    (statement,) = succeed(project, "plan")["missing_indexes"]
+    assert statement.endswith('"note" ("log_id");')
+    db.execute(statement)
+    assert succeed(project, "plan")["missing_indexes"] == []
