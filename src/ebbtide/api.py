@@ -3,9 +3,10 @@
 import os
 import threading
 from collections.abc import Callable, Sequence
-from datetime import date
+from datetime import date, datetime
 from typing import TYPE_CHECKING
 
+from ebbtide.errors import PolicyError
 from ebbtide.guards.control import Control
 from ebbtide.lifecycle.results import Result
 from ebbtide.lifecycle.workspace import Workspace
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
     from ebbtide.lifecycle.running import Progress, RunResult
     from ebbtide.lifecycle.status import StatusResult
     from ebbtide.lifecycle.verifying import StreamVerification
+
+
+def _day(value: object) -> date | None:
+    if value is None or (isinstance(value, date) and not isinstance(value, datetime)):
+        return value
+    raise PolicyError(f"A day is given as a datetime.date, not as a {type(value).__name__}.")
 
 
 class Ebbtide:
@@ -45,7 +52,7 @@ class Ebbtide:
         from ebbtide.lifecycle.planning import plan
 
         with Workspace(self.policy) as workspace:
-            return plan(workspace, streams, before, finish_only)
+            return plan(workspace, streams, _day(before), finish_only)
 
     def approve(self, *streams: str, by: str, reason: str) -> "Result[StreamApproval]":
         """Record approval of each changed rule, making the store if it is new."""
@@ -74,7 +81,9 @@ class Ebbtide:
 
         control = Control(stop, Duration.parse(max_time).seconds if max_time is not None else None)
         with Workspace(self.policy, writing=True) as workspace:
-            return run(workspace, streams, control, Options(before, finish_only, fail_fast, progress, count_first))
+            return run(
+                workspace, streams, control, Options(_day(before), finish_only, fail_fast, progress, count_first)
+            )
 
     def pause(self, *streams: str, by: str | None = None, reason: str | None = None) -> "Result[StreamPause]":
         """Hold the streams back on every host. A running job stops between two transactions, within a second."""
@@ -121,7 +130,10 @@ class Ebbtide:
         """Put back the archived rows from `first` to `last`, both included. Only previews without `execute`."""
         from ebbtide.lifecycle.restoring import Options, Selection, restore
 
-        selection, options = Selection(first, last, chunks, where), Options(into, accept_loss, execute, progress)
+        selection, options = (
+            Selection(_day(first), _day(last), chunks, where),
+            Options(into, accept_loss, execute, progress),
+        )
         with Workspace(self.policy, writing=execute) as workspace:
             return restore(workspace, stream, selection, options, Control(stop))
 

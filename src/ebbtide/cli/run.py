@@ -7,6 +7,7 @@ from ebbtide.cli.options import AsJson, Before, FinishOnly, PolicyFile, Streams
 from ebbtide.cli.output import counted, perform, size, stayed, table, verdict
 from ebbtide.cli.plan import plan
 from ebbtide.cli.watching import progress, stop_on_signal
+from ebbtide.errors import PolicyError
 
 if TYPE_CHECKING:
     from ebbtide import Ebbtide
@@ -15,9 +16,20 @@ if TYPE_CHECKING:
     from ebbtide.lifecycle.space import Space
 
 
+def _duration(text: str) -> str:
+    from ebbtide.policy import Duration
+
+    try:
+        return str(Duration.parse(text))
+    except PolicyError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
 def run(
     streams: Streams = None,
-    max_time: Annotated[str | None, typer.Option(metavar="DURATION", help="Stop cleanly after, say, 1h.")] = None,
+    max_time: Annotated[
+        str | None, typer.Option(parser=_duration, metavar="DURATION", help="Stop cleanly after, say, 1h.")
+    ] = None,
     before: Before = None,
     finish_only: FinishOnly = False,
     fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop at the first stream with a problem.")] = False,
