@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ebbtide.errors import PolicyError
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from ebbtide.lifecycle.running import Progress, RunResult
     from ebbtide.lifecycle.status import StatusResult
     from ebbtide.lifecycle.verifying import StreamVerification
+    from ebbtide.query.answer import Answer, Tier
+    from ebbtide.query.reindexing import StreamReindex
+    from ebbtide.query.shelf import Shelf
 
 
 def _day(value: object) -> date | None:
@@ -31,7 +35,7 @@ def _day(value: object) -> date | None:
 
 
 class Ebbtide:
-    """A policy, and what can be done under it. Holds no connection between calls.
+    """A policy, and what can be done under it. Holds no connection to a source between calls.
 
     `streams` are names of streams or groups; none means all. A fault in one stream becomes a problem in its part of
     the result, and sets the result's `exit_code`. A fault that concerns the whole call raises `EbbtideError`.
@@ -136,6 +140,53 @@ class Ebbtide:
         )
         with Workspace(self.policy, writing=execute) as workspace:
             return restore(workspace, stream, selection, options, Control(stop))
+
+    def query(
+        self,
+        sql: str,
+        parameters: Sequence[object] | Mapping[str, object] = (),
+        *,
+        tier: "Tier" = "all",
+        provenance: bool = False,
+        allow_partial: bool = False,
+        memory: str | None = None,
+    ) -> "Answer":
+        """Run one SELECT of DuckDB's, in which each stream and child is a table of its online and archived rows.
+
+        `parameters` fill `?` or `$name`. `provenance` adds the columns `_tier` and `_chunk`. An unreadable chunk
+        raises `DamageError`, or with `allow_partial` is listed as absent.
+        """
+        from ebbtide.query import asking
+
+        return asking.query(self._shelf, sql, parameters, asking.Options(tier, provenance, allow_partial), memory)
+
+    def get(
+        self,
+        stream: str,
+        match: Mapping[str, object],
+        *,
+        tier: "Tier" = "all",
+        provenance: bool = False,
+        allow_partial: bool = False,
+    ) -> "Answer":
+        """The rows that have these values in key or `lookup` columns, oldest first. Options are as for `query`."""
+        from ebbtide.query import asking
+
+        return asking.get(self._shelf, stream, match, asking.Options(tier, provenance, allow_partial))
+
+    @cached_property
+    def _shelf(self) -> "Shelf":
+        """Manifests, indexes and the open ledger, which make later queries on this object quick."""
+        from ebbtide.query.shelf import Shelf
+
+        return Shelf(self.policy)
+
+    def reindex(self, *streams: str) -> "Result[StreamReindex]":
+        """Write each chunk's index again where it is missing, damaged or lacks a `lookup` column."""
+        from ebbtide.query.reindexing import reindex
+
+        with Workspace(self.policy) as workspace:
+            return reindex(workspace, streams)
 
     def rebuild_ledger(self, *streams: str) -> "Result[StreamRebuild]":
         """Make the ledger's records again from the stores."""

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import ebbtide
-from ebbtide.cli import approve, check, demo, ledger, pause, plan, restore, run, status, verify
+from ebbtide.cli import approve, check, demo, get, ledger, pause, plan, query, reindex, restore, run, status, verify
 from ebbtide.cli.output import print_error, say
 
 _PLAIN = {"rich_markup_mode": None, "add_completion": False, "pretty_exceptions_enable": False, "no_args_is_help": True}
@@ -27,6 +27,9 @@ for command in (
     pause.resume,
     verify.verify,
     restore.restore,
+    query.query,
+    get.get,
+    reindex.reindex,
 ):
     app.command()(command)
 app.add_typer(ledger.app, name="ledger")

@@ -87,6 +87,10 @@ def show(result: "RunResult") -> None:
             print(
                 f"{name}: {counted(done.child_rows_archived, 'child row')} archived, {done.child_rows_purged:,} purged"
             )
+        if done.partitions_emptied:
+            print(f"{name}: {counted(len(done.partitions_emptied), 'partition')} emptied at once")
+        for note in done.notes:
+            print(f"{name}: {note}")
         if done.unreadable_time:
             print(f"{name}: {counted(done.unreadable_time, 'row')} with a NULL or unreadable time stayed")
         if done.space:

@@ -48,6 +48,8 @@ class StreamRun(Outcome):
     paused_seconds: float = 0.0
     seconds: float = 0.0
     space: Space | None = None
+    partitions_emptied: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     chunks: dict[str, ChunkRun] = field(default_factory=dict)
 
 
@@ -79,6 +81,14 @@ class Job:
         return Fetcher(
             self.family, session, self.calendar.start(self.cutoff), self.deleter, piece_bytes, self.gate.wait
         )
+
+    def remark(self, text: str) -> None:
+        """Tell of something that is no fault, but that the user may not expect."""
+        if text not in self.outcome.notes:
+            self.outcome.notes.append(text)
+            log.info(
+                "note", extra={"facts": {"run": self.publisher.lease.run_id, "stream": self.stream.name, "note": text}}
+            )
 
     def note(self, event: str, chunk: Chunk) -> None:
         manifest = attempt_of(chunk).manifest

@@ -125,7 +125,7 @@ class Stream(Model):
     on_conflict: Literal["keep_online", "archive_both"] = "keep_online"
     pin_for: Length = Duration(7, "d")
     chunk_rows: int = Field(100_000, ge=1, le=1_000_000)
-    chunk_bytes: Size = 32 * 1024**2
+    chunk_bytes: Size = 16 * 1024**2
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
