@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import pyarrow as pa
@@ -67,6 +67,7 @@ class _Restoration:
     stack: ExitStack
     # Only a restore into the stream's own tables takes the stream's lock, and pins.
     publisher: Publisher | None = None
+    pinned: set[str] = field(default_factory=set)
 
     def run(self) -> None:
         # One connection looks at the next rows while the other inserts these.
@@ -137,7 +138,7 @@ class _Restoration:
             writer.advance_sequences(member.table)
 
     def _put_back(self, reader: Session, session: Session, claims: Claims | None) -> None:
-        outcome, name, pinned = self.outcome, self.archive.stream.name, set[str]()
+        outcome, name = self.outcome, self.archive.stream.name
         screen = Screen(self.family, Lookup(self.family, reader))
         reinserter = Reinserter(self.family, session, self.control, outcome, claims)
         chunks, waiting = self.selector.chunks, Orphans()
@@ -148,9 +149,6 @@ class _Restoration:
                     with during("restore", name, chunk.period):
                         self.control.check()
                         outcome.add(tally)
-                        if (len(rows) or tally.identical) and chunk.id not in pinned:
-                            self._pin(chunk)
-                            pinned.add(chunk.id)
                         if len(rows):
                             reinserter.put_back(load, rows, orphans)
                     if self.options.progress:
@@ -164,7 +162,7 @@ class _Restoration:
     def _screened(
         self, chunks: list[Chunk], only: Mapping[str, list[pa.Array]], screen: Screen
     ) -> Generator[tuple[Chunk, Load, Batch, Tally], None, None]:
-        """A transaction's worth of missing rows at a time, each with the count of those that were not missing."""
+        """A transaction's worth of missing rows at a time, pinned, with the count of those that were not missing."""
         for chunk in chunks:
             with during("restore", chunk.stream, chunk.period):
                 self.control.check()
@@ -183,7 +181,10 @@ class _Restoration:
                     batch = batch.take(true_positions(pc.is_in(batch.root[PLACE], pa.concat_arrays(only[chunk.id]))))
                 for rows in transactions(batch):
                     tally = Tally()
-                    yield chunk, load, screen.by_key(load, rows, tally), tally
+                    rows = screen.by_key(load, rows, tally)
+                    if len(rows) or tally.identical:
+                        self._pin(chunk)
+                    yield chunk, load, rows, tally
 
     def _load(self, chunk: Chunk, contents: Contents) -> Load | None:
         contents = self.selector.select(chunk, contents, self.family.table)
@@ -196,7 +197,8 @@ class _Restoration:
         return load
 
     def _pin(self, chunk: Chunk) -> None:
-        if self.publisher:
+        if self.publisher and chunk.id not in self.pinned:
+            self.pinned.add(chunk.id)
             now = datetime.now(self.archive.policy.zone).replace(microsecond=0)
             until = self.outcome.pinned_until or self.archive.stream.pin_for.after(now)
             pin(self.publisher, chunk, until)
