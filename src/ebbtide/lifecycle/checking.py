@@ -1,8 +1,10 @@
 """`check`: the policy against the live sources and stores."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 
+from ebbtide.archive.forms import open_form
 from ebbtide.errors import RefusedError
 from ebbtide.guards import approvals
 from ebbtide.guards.admission import admit
@@ -13,6 +15,7 @@ from ebbtide.lifecycle.workspace import Workspace
 from ebbtide.policy import Stream
 from ebbtide.sources import Session
 from ebbtide.sources.family import Family, enclosed
+from ebbtide.stores import open_store
 
 
 @dataclass(kw_only=True)
@@ -41,6 +44,9 @@ def _check_source(workspace: Workspace, stream: Stream, outcome: StreamCheck) ->
         family = admit(policy, stream, session, may_purge(policy, stream))
         outcome.table, outcome.key = ".".join(family.table.place), list(family.table.key)
         _check_rivals(session, family)
+        if stream.archive_table:
+            with closing(open_form(stream.format, open_store(policy, stream.store), policy, stream)) as form:
+                form.check(list(family.members))
         if not may_purge(policy, stream):
             try:
                 admit(policy, stream, session, purging=True)
