@@ -68,7 +68,9 @@ class Connection(Session):
         self.packet_limit = int(packet)
         kept = [mode for mode in _SYNTAX_MODES if mode in modes.split(",")]
         self._backslashes_escape = "NO_BACKSLASH_ESCAPES" not in kept
-        own = "in_predicate_conversion_threshold = 0" if self.is_mariadb else "range_optimizer_max_mem_size = 0"
+        # Left alone, MariaDB answers "does anything refer to these rows?" by reading all of the other table.
+        mariadb = "in_predicate_conversion_threshold = 0, optimizer_switch = 'exists_to_in=off'"
+        own = mariadb if self.is_mariadb else "range_optimizer_max_mem_size = 0"
         self.execute(
             f"SET SESSION sql_mode = '{','.join([*kept, *_VALUE_MODES])}', time_zone = '+00:00', "
             f"group_concat_max_len = {packing.PACKED_BYTES}, sql_select_limit = 18446744073709551615, "
