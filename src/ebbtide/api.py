@@ -34,6 +34,12 @@ def _day(value: object) -> date | None:
     raise PolicyError(f"A day is given as a datetime.date, not as a {type(value).__name__}.")
 
 
+def _limit(before: object) -> date | None:
+    if (day := _day(before)) and day.year < 1000:
+        raise PolicyError("--before takes a date from the year 1000 on; check its digits.")
+    return day
+
+
 class Ebbtide:
     """A policy, and what can be done under it. Holds no connection to a source between calls.
 
@@ -56,7 +62,7 @@ class Ebbtide:
         from ebbtide.lifecycle.planning import plan
 
         with Workspace(self.policy) as workspace:
-            return plan(workspace, streams, _day(before), finish_only)
+            return plan(workspace, streams, _limit(before), finish_only)
 
     def approve(self, *streams: str, by: str, reason: str) -> "Result[StreamApproval]":
         """Record approval of each changed rule, making the store if it is new."""
@@ -86,7 +92,7 @@ class Ebbtide:
         control = Control(stop, Duration.parse(max_time).seconds if max_time is not None else None)
         with Workspace(self.policy, writing=True) as workspace:
             return run(
-                workspace, streams, control, Options(_day(before), finish_only, fail_fast, progress, count_first)
+                workspace, streams, control, Options(_limit(before), finish_only, fail_fast, progress, count_first)
             )
 
     def pause(self, *streams: str, by: str | None = None, reason: str | None = None) -> "Result[StreamPause]":

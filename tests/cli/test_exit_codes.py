@@ -53,6 +53,7 @@ def test_an_unknown_stream_or_a_missing_policy_is_bad_usage(site, command):
     [
         (("run", "--before", "2020-02-30"), "YYYY-MM-DD"),
         (("restore", "api_log", "--from", "yesterday"), "YYYY-MM-DD"),
+        (("plan", "--before", "0001-01-01"), "year 1000"),
         (("run", "--max-time", "10"), "has no unit"),
         (("run", "--max-time", "5m"), "5min"),
         (("run", "--dry-run", "--max-time", "soon"), "not a duration"),
@@ -67,7 +68,7 @@ def test_a_bad_argument_changes_nothing(site, arguments, words):
     assert site.db.count("api_log") == 65
 
 
-@pytest.mark.parametrize("day", ["0001-01-01", "9999-12-31"])
+@pytest.mark.parametrize("day", ["1000-01-01", "9999-12-31"])
 def test_the_ends_of_the_calendar_are_dates_like_any_other(site, day):
     for command in (("plan", "--before"), ("run", "--before"), ("restore", "api_log", "--to")):
         assert site.cli(*command, day).code == 0, command

@@ -38,4 +38,11 @@ def test_every_public_name_exists():
 def test_help_loads_nothing_heavy():
     script = "import sys; from ebbtide.cli import main; main(['run', '--help']); print(*sys.modules)"
     words = set(subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split())
-    assert "--max-time" in words and not words & {"pyarrow", "pydantic", "sqlalchemy", "duckdb", "psycopg", "pymysql"}
+    assert "--max-time" in words and not words & {
+        "pyarrow",
+        "ebbtide.policy",
+        "sqlalchemy",
+        "duckdb",
+        "psycopg",
+        "pymysql",
+    }

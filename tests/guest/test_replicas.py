@@ -1,5 +1,6 @@
 import re
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -113,6 +114,18 @@ def test_status_columns_are_read_under_either_name(watched, cluster, monkeypatch
     replica.execute("START SLAVE")
     assert reason.endswith("has stopped receiving")
     assert watched.cli("run", "--max-time", "30s").code == 0
+
+
+def test_the_documented_account_and_probe_are_enough(site, cluster):
+    probes = re.findall(r"^select .*", (Path(__file__).parents[2] / "docs/production.md").read_text(), re.MULTILINE)
+    account = "CREATE ROLE watcher LOGIN"
+    if not cluster.is_postgresql:
+        account = "CREATE USER watcher@localhost; GRANT SLAVE MONITOR ON *.* TO watcher@localhost"
+    site.db.execute(account)
+    replica = f"{site.db.dialect}://watcher@127.0.0.1:{cluster.replica.port}/{'postgres' * cluster.is_postgresql}"
+    prepare(site, {"replicas": [replica], "probe": probes[not cluster.is_postgresql]})
+    cluster.catch_up()
+    assert first_pause(site) is None and site.db.count("api_log") == 0
 
 
 def test_an_unreachable_replica_and_one_that_is_none_both_pause(site, cluster):

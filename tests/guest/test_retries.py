@@ -5,6 +5,7 @@ import pymysql
 import pytest
 
 from ebbtide import Ebbtide, EbbtideError, load_policy
+from ebbtide.lifecycle import tenure
 from ebbtide.sources import connect
 from ebbtide.sources.mysql import session as mysql_session
 from ebbtide.sources.postgresql import session as postgresql_session
@@ -89,19 +90,21 @@ def test_a_connection_counts_as_alive_between_a_failure_and_its_rollback(project
 
 
 @pytest.fixture
-def impatient(db):
-    """The server ends connections that are idle for a second."""
+def impatient(db, monkeypatch):
+    """The server ends connections that are idle for two seconds, and Ebbtide asks the same for its lock's."""
+    for module in (postgresql_session, mysql_session, tenure):
+        monkeypatch.setattr(module, "SILENCE_SECONDS", 2)
     if db.dialect == "postgresql":
-        db.execute(f"ALTER DATABASE {db.name} SET idle_session_timeout = '1s'")
+        db.execute(f"ALTER DATABASE {db.name} SET idle_session_timeout = '2s'")
         yield
         return
-    db.execute("SET GLOBAL wait_timeout = 1")
+    db.execute("SET GLOBAL wait_timeout = 2")
     yield
     db.execute("SET GLOBAL wait_timeout = DEFAULT")
 
 
 @SERVERS
-def test_a_pause_outlasts_the_servers_limit_on_idle_connections(project, db, impatient):
+def test_a_long_pause_loses_neither_the_lock_nor_an_idle_reader(project, db, impatient):
     prepare(project)
     ebbtide = Ebbtide(project.policy)
 

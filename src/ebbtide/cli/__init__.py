@@ -61,8 +61,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print_error(ebbtide.Exit.USAGE, "usage", error.format_message())
         context = getattr(error, "ctx", None)
         is_help = error.format_message().startswith("Usage:")
-        hint = f" See `{context.command_path} --help`." if context and not is_help else ""
-        say(error.format_message() + hint)
+        hint = f"; see `{context.command_path} --help`." if context and not is_help else ""
+        say(error.format_message().rstrip(".") + hint if hint else error.format_message())
         return ebbtide.Exit.USAGE
     except SystemExit as ended:
         code = ended.code

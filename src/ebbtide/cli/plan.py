@@ -1,3 +1,6 @@
+import shutil
+import sys
+import textwrap
 from typing import TYPE_CHECKING
 
 from ebbtide.cli.options import AsJson, Before, FinishOnly, PolicyFile, Streams
@@ -26,7 +29,11 @@ def show(result: "Result[StreamPlan]") -> None:
     for name, found in result.streams.items():
         print(f"{name}: rows from before {found.cutoff} are due")
         for label, text in _lines(found):
-            print(f"  {label:<11}{text}")
+            print(f"  {label:<11}{_folded(text) if label == 'explain' and sys.stdout.isatty() else text}")
+
+
+def _folded(text: str) -> str:
+    return ("\n" + " " * 13).join(textwrap.wrap(text, max(40, shutil.get_terminal_size().columns - 13)))
 
 
 def _lines(found: "StreamPlan") -> list[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import closing
 from datetime import datetime
 
 from ebbtide.errors import PolicyError
@@ -64,3 +65,10 @@ class SourceThrottle:
     def close(self) -> None:
         for probe in self._probes:
             probe.close()
+
+
+def reason_to_wait(policy: Policy, source: str) -> str | None:
+    """What would pause a run on this source now."""
+    with closing(SourceThrottle(policy, source)) as throttle:
+        closed = throttle.closed_window()
+        return closed[0] if closed else throttle.strain(Control())

@@ -37,7 +37,7 @@ class _Log(RotatingFileHandler):
             try:
                 super().emit(record)
             finally:
-                stream, self.stream = self.stream, None  # type: ignore[assignment]
+                stream, self.stream = self.stream, None
                 if stream:
                     stream.close()
 

@@ -2,22 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import date
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from ebbtide.archive import Archive, catching_up
 from ebbtide.archive.archive import attempt_of
 from ebbtide.guards import approvals
 from ebbtide.guards.admission import bind
-from ebbtide.guards.control import Control
 from ebbtide.guards.pauses import current_pause
-from ebbtide.guards.throttle import SourceThrottle
+from ebbtide.guards.throttle import reason_to_wait
 from ebbtide.ledger import Chunk, State
 from ebbtide.lifecycle.boundaries import Boundary, cutoff_of, may_purge, of_groups
-from ebbtide.lifecycle.planning import take_census
+from ebbtide.lifecycle.census import take_census
 from ebbtide.lifecycle.results import Outcome, Result
 from ebbtide.lifecycle.surveying import BLOCKED
 from ebbtide.lifecycle.workspace import Workspace
@@ -87,13 +85,7 @@ class StatusResult(Result[StreamStatus]):
 
 def status(workspace: Workspace, names: Sequence[str], chunks: bool, offline: bool) -> StatusResult:
     result = StatusResult()
-
-    @cache
-    def throttled(source: str) -> str | None:
-        with closing(SourceThrottle(workspace.policy, source)) as throttle:
-            closed = throttle.closed_window()
-            return closed[0] if closed else throttle.strain(Control())
-
+    throttled = cache(partial(reason_to_wait, workspace.policy))
     for stream in workspace.streams(names):
         outcome = result.streams[stream.name] = StreamStatus(purge=may_purge(workspace.policy, stream))
         with outcome.recording():
