@@ -144,3 +144,13 @@ def test_a_ledger_that_refuses_the_login_is_reported_without_the_password(db, sq
     assert result.code == 1
     assert "ledger cannot be used" in result.err
     assert "hunter2" not in result.out + result.err
+
+
+@only("sqlite")
+def test_finding_the_last_approval_does_not_walk_the_journal(ledger, monkeypatch):
+    query, plans = ledger.database.query, []
+    monkeypatch.setattr(
+        ledger.database, "query", lambda sql, *values: plans.extend(query(f"EXPLAIN QUERY PLAN {sql}", *values)) or []
+    )
+    ledger.entries("store", "log", [Kind.APPROVAL], last=1)
+    assert ["ebbtide_journal_by_kind" in plan[-1] for plan in plans] == [True]

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ebbtide.archive.forms import Form, open_form
 from ebbtide.archive.layout import Attempt
-from ebbtide.archive.manifest import Manifest
+from ebbtide.archive.manifest import Manifest, Part
 from ebbtide.ledger import Chunk, Journal, Ledger
 from ebbtide.policy import Policy, Stream
 from ebbtide.sources.batch import Batch
@@ -23,6 +23,8 @@ class Contents:
 
     batch: Batch
     tables: dict[str, Definition]
+    # What they were read from, if they were.
+    parts: tuple[Part, ...] = ()
 
 
 def attempt_of(chunk: Chunk) -> Attempt:
@@ -73,7 +75,7 @@ class Archive:
         manifest = self.manifest(chunk)
         form = self.form(manifest.form)
         batch = Batch({part.child: form.read(part) for part in manifest.files})
-        return Contents(batch, {part.child: part.table for part in manifest.files})
+        return Contents(batch, {part.child: part.table for part in manifest.files}, manifest.files)
 
     def read_columns(self, chunk: Chunk, names: Sequence[str]) -> pa.Table:
         """Some columns of the stream's own rows."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date
+from functools import cached_property
 
 import pyarrow.compute as pc
 
@@ -36,6 +37,10 @@ class Publisher:
         self._sweeper = Sweeper(archive, family)
         self._advanced: set[str] = set()
         self._last_numbers: dict[date, int] = {}
+
+    @cached_property
+    def _source(self) -> str:
+        return self.archive.policy.source_address(self.archive.stream.source).identity
 
     def save(self, chunk: Chunk, *replaced: Chunk, durable: bool = False) -> Chunk:
         self.archive.ledger.save(self.lease, *replaced, chunk, durable=durable)
@@ -150,7 +155,7 @@ class Publisher:
             stream=stream.name,
             chunk=chunk.id,
             predecessor=None,
-            source=archive.policy.source_address(stream.source).identity,
+            source=self._source,
             time=Time(column=clock.column.name, unit=clock.unit, timezone=clock.zone.key),
             period=chunk.period,
             timezone=archive.policy.timezone,

@@ -78,10 +78,12 @@ class Sweeper:
         form = self._archive.form(self._archive.stream.format)
         for member in self._members:
             key = attempt.part(member.name, form.suffix)
-            form.discard(Part(child=member.name, key=key, table=member.table.definition))
+            form.discard(part := Part(child=member.name, key=key, table=member.table.definition))
             # The policy may have named another format then.
             for other in self._store.keys(key.rpartition("/")[0]):
                 if Attempt.named_by(other) == attempt:
+                    if other.endswith(".table"):
+                        self._archive.form("table").discard(part.model_copy(update={"key": other}))
                     self._store.delete(other)
 
     def _clear_staging(self, attempt: Attempt) -> None:

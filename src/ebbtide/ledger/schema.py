@@ -6,7 +6,6 @@ from sqlalchemy import BigInteger, Column, Date, Index, Integer, LargeBinary, Me
 from sqlalchemy.dialects import mysql, sqlite
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-
 metadata = MetaData()
 
 
@@ -72,12 +71,16 @@ journal = _table(
     Column("stream", String(191), nullable=False),
     Column("at", String(32), nullable=False),
     Column("body", Text().with_variant(mysql.LONGTEXT(), "mysql"), nullable=False),
-    Index("ebbtide_journal_by_kind", "store_id", "stream", "kind", "number"),
+    # In the order that entries are asked for, or SQLite walks the whole journal to find a stream's last approval.
+    Index("ebbtide_journal_by_kind", "store_id", "stream", "kind", "number", "sha256"),
 )
 
 
 def for_sqlite() -> list[str]:
     """The statements that make these tables."""
     tables = metadata.sorted_tables
-    steps = [*map(CreateTable, tables), *(CreateIndex(index) for table in tables for index in table.indexes)]
+    steps: list[CreateTable | CreateIndex] = [
+        *map(CreateTable, tables),
+        *(CreateIndex(index) for table in tables for index in table.indexes),
+    ]
     return [str(step.compile(dialect=sqlite.dialect())) for step in steps]

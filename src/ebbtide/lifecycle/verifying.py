@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from ebbtide.archive import Archive, Contents, catching_up
 from ebbtide.archive.layout import Attempt
+from ebbtide.archive.manifest import Part
 from ebbtide.errors import DamageError, Exit, IncompleteError, MissingObjectError
 from ebbtide.guards.admission import bind
 from ebbtide.ledger import Chunk
@@ -51,6 +52,7 @@ def verify(workspace: Workspace, names: Sequence[str], source: bool) -> Result[S
 
 def _verify(workspace: Workspace, stream: Stream, archive: Archive, outcome: StreamVerification, source: bool) -> None:
     catching_up.survey(archive)
+    in_tables: list[Part] = []
     with ExitStack() as stack:
         fetcher, same, different = None, 0, 0
         if source:
@@ -63,6 +65,7 @@ def _verify(workspace: Workspace, stream: Stream, archive: Archive, outcome: Str
                 outcome.damaged.append(chunk.id)
                 outcome.problems.append(replace(Problem.of(error), period=chunk.period, stage="verify"))
                 continue
+            in_tables += [part for part in contents.parts if part.location]
             outcome.chunks += 1
             outcome.rows += chunk.rows
             outcome.bytes += chunk.size
@@ -84,6 +87,8 @@ def _verify(workspace: Workspace, stream: Stream, archive: Archive, outcome: Str
         for key in archive.store.keys(f"{stream.name}/{folder}")
         if not ((attempt := Attempt.named_by(key)) and catching_up.is_current(archive, attempt))
     ]
+    if in_tables and not outcome.damaged:
+        outcome.stray += archive.form("table").strays(in_tables)
 
 
 def read_current(archive: Archive, chunk: Chunk) -> tuple[Chunk, Contents]:

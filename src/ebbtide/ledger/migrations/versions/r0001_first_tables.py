@@ -85,6 +85,6 @@ def upgrade() -> None:
         Column("stream", String(191), nullable=False),
         Column("at", String(32), nullable=False),
         Column("body", Text().with_variant(mysql.LONGTEXT(), "mysql"), nullable=False),
-        Index("ebbtide_journal_by_kind", "store_id", "stream", "kind", "number"),
+        Index("ebbtide_journal_by_kind", "store_id", "stream", "kind", "number", "sha256"),
     )
     op.execute(f"CREATE {_BOUNDARIES}")
