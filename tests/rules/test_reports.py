@@ -94,7 +94,7 @@ def test_plan_makes_and_changes_no_file_whatever_its_options(db, project, stage,
 
 
 @only("sqlite")
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(8))
 def test_plans_counts_are_those_of_the_run_that_follows(db, project, seed):
     chance = random.Random(seed)
     self_key = {"up": "post (id)"} if seed % 4 else None

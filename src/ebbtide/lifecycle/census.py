@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ebbtide.archive import Archive
+from ebbtide.lifecycle.advice import missing_indexes
 from ebbtide.lifecycle.boundaries import MOST_PASSES, Boundary
 from ebbtide.lifecycle.comparing import identities
 from ebbtide.lifecycle.surveying import BLOCKED, LATE, Period, Survey
@@ -55,12 +56,13 @@ def take_census(
     With `forecast`, rows that the purge of others would set free are counted as going.
     """
     boundary = Boundary.recorded(archive.journal if archive else None, stream.name).archived_before
-    calendar, family = policy.calendar(stream), replace(family, forecast=forecast and family.goes_in_layers)
+    calendar, unindexed = policy.calendar(stream), bool(missing_indexes(session, family))
+    family = replace(family, forecast=forecast and family.goes_in_layers, unindexed=unindexed)
     survey = Survey(stream, calendar, family, session, archive, cutoff, max(cutoff, boundary or cutoff))
     families, periods = _Families(Fetcher(family.narrowed(), session, calendar.start(cutoff)), calendar, cutoff), []
     for period in survey.periods():
         periods.append(period)
-        if len(family.members) > 1 or family.forecast:
+        if len(family.members) > 1 or family.forecast or unindexed:
             for keys in survey.new_keys(period):
                 families.count_new(period, keys)
             if archive and period.archived:

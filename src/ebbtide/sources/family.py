@@ -31,7 +31,8 @@ class Member:
 class Family:
     """`members` has parents before children. `rivals` are the filters of other streams on the same table.
 
-    In a `forecast`, references among the family's own tables are left for the fetcher to follow.
+    In a `forecast`, references among the family's own tables are left for the fetcher to follow. With
+    `unindexed`, all are: it asks in joins, which read another table once a statement and not once a row.
     """
 
     members: dict[str, Member]
@@ -40,6 +41,7 @@ class Family:
     blocked_by: str | None = None
     rivals: tuple[str, ...] = ()
     forecast: bool = False
+    unindexed: bool = False
 
     @property
     def table(self) -> Table:
@@ -143,7 +145,7 @@ class Family:
             links = [(theirs, own) for own, theirs in self.descendants.join.items()]
             cases.append((_linked(session, table, table.place, links, theirs_is_parent=True), Reason.PARENT))
         outside = [key for key, inside in self.undeclared(self.members[ROOT]) if not (inside or self.foreseen(key))]
-        cases += [(referenced(session, table, key), Reason.REFERENCED) for key in outside]
+        cases += [(referenced(session, table, key), Reason.REFERENCED) for key in outside if not self.unindexed]
         return (
             f"CASE {' '.join(f'WHEN {test} THEN {int(reason)}' for test, reason in cases)} ELSE 0 END"
             if cases

@@ -38,7 +38,7 @@ class References:
                 together = pc.and_(pc.fill_null(pc.equal(owners, theirs), False), inside is not None)
                 held.append(owners.filter(pc.invert(together)))
                 links += [pairs.filter(together)] if inside is member else []
-            elif member.name != ROOT:
+            elif member.name != ROOT or family.unindexed:
                 condition = referenced(self._session, member.table, key)
                 held += owners_where(self._session, member.table, rows, condition)
         if not links:
