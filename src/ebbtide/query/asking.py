@@ -51,7 +51,8 @@ def query(shelf: Shelf, sql: str, parameters: Parameters, options: Options, memo
 
     def ask(attempt: _Attempt) -> Answer:
         names = declared(policy)
-        checked = statement.checked(shelf.engine.branch(), sql, parameters, names)
+        with shelf.engine() as parser:
+            checked = statement.checked(parser, sql, parameters, names)
         streams = {names[name][0].name: names[name][0] for name in checked.tables}
         engine = attempt.enter_context(Engine.start(policy.timezone, attempt.folders(streams.values()), memory))
         subjects = {name: attempt.subject(name) for name in sorted(checked.tables)}
@@ -67,7 +68,7 @@ def get(shelf: Shelf, name: str, match: Mapping[str, object], options: Options) 
     def ask(attempt: _Attempt) -> Answer:
         subject = attempt.subject(name)
         need, sql = lookups.question(subject, match)
-        engine = attempt.enter_context(shelf.engine.branch())
+        engine = attempt.enter_context(shelf.engine())
         return attempt.answer(engine, {name: subject}, {name: need}, sql, direct=False)
 
     lookups.require_table(name, declared(shelf.policy))

@@ -65,6 +65,9 @@ class Engine:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._connection.close()
         if self._scratch:
             self._scratch.cleanup()

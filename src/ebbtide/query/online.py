@@ -35,9 +35,13 @@ class Online:
         """Inside a snapshot."""
         session, table, need, time = self._session, self._member.table, self._layout.need, self._layout.subject.time
         if need.limit is not None and not self._family.rivals:
-            self._add(session.read(replace(self._select, tail=f"{self._select.tail} LIMIT {need.limit}")))
-            self.is_enough = self.rows.rows >= need.limit
-            return
+            # Only keys, since rows come packed into one, which a LIMIT would not cut short.
+            tail = f"FROM {session.quote(*table.place)} LIMIT {need.limit}"
+            self.probe(keys := session.read(Select(table, session.picks(table, table.key), tail, few=True)))
+            if self.rows.rows == len(keys):
+                self.is_enough = len(keys) == need.limit
+                return
+            self.rows = Spill(self._layout.schema)  # SQLite lets a key be NULL, which no probe finds.
         condition = narrowing.condition(session, table, need.alternatives or [{}])
         by_time = time and (time in need.filtered or len(table.key) > 1)
         along = [name for name in (time if by_time else None, table.key[0], time) if name]

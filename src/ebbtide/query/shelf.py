@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Hashable
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
 
 from ebbtide.archive import Archive, catching_up, index
 from ebbtide.archive.archive import attempt_of
@@ -53,6 +52,7 @@ class Shelf:
         self._listings = Memory[tuple[Hashable, float, list[Chunk]]](2 * _MOST_CHUNKS)
         self._definitions: dict[Definition, Definition] = {}
         self._opened: tuple[Hashable, Workspace] | None = None
+        self._engines: dict[int, Engine] = {}
         self._turn = threading.Lock()
 
     @property
@@ -68,10 +68,13 @@ class Shelf:
                 weakref.finalize(workspace, workspace.ledger.database.close)
             return self._opened[1]
 
-    @cached_property
     def engine(self) -> Engine:
-        """For SQL of Ebbtide's own, which needs no fresh one."""
-        return Engine.start(self.policy.timezone)
+        """A connection to an engine that is kept running, and reaches no file: for parsing, and for our own SQL."""
+        with self._turn:
+            if os.getpid() not in self._engines:
+                self._engines[os.getpid()] = kept = Engine.start(self.policy.timezone)
+                weakref.finalize(self, kept.close)
+            return self._engines[os.getpid()].branch()
 
     def archive(self, stream: Stream) -> Archive:
         """With its journal up to date. The caller closes it."""

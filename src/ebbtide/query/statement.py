@@ -123,7 +123,7 @@ class _Walk:
             self._table(".".join(path := node["qualified_name"]["path"]), len(path) == 1, local)
         if kind == "VALUE_PARAMETER":
             statement.slots[node["query_location"]] = node["query_location_length"], node["identifier"]
-        statement.collates |= kind == "COLLATE" or "collation" in str(node.get("alias", "")).lower()
+        statement.collates |= kind == "COLLATE"
 
     def _table(self, name: str, is_bare: bool, local: frozenset[bytes]) -> None:
         if is_bare and _folded(name) in local:
