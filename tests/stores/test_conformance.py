@@ -113,7 +113,10 @@ def test_keys_are_sorted_at_any_depth_and_leave_out_similar_folders(store):
 
 
 def test_keys_go_on_past_one_page(store):
-    keys = [f"log/data/archive_period=2026-06-01/a+b {number:04}" for number in range(1005)]
+    keys = [f"log/data/archive_period=2026-06-01/a+b {number:04}" for number in range(25)]
+    if isinstance(store, S3Store):
+        listing = "before-parameter-build.s3.ListObjectsV2"
+        store._client.meta.events.register(listing, lambda params, **_: params.update(MaxKeys=10))
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(store.touch, keys))
     assert store.keys("log") == keys

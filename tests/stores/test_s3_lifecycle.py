@@ -100,9 +100,11 @@ def test_a_chunk_costs_a_fixed_few_requests(project, bucket):
         costs[-1].append(operation)
         return send(client, operation, arguments)
 
+    # What is done every few seconds is no cost of a chunk.
     with (
         patch.object(BaseClient, "_make_api_call", counted),
         patch("ebbtide.lifecycle.advancing._RECORD_EVERY_SECONDS", 1e9),
+        patch("ebbtide.guards.gate.throttling.POLL_SECONDS", 1e9),
     ):
         for before in ("2020-01-03", "2020-01-06"):
             costs.append([])

@@ -2,13 +2,17 @@
 
 import base64
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from typing import Any, BinaryIO, cast
 
 import boto3
+import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, IncompleteReadError
+from botocore.loaders import create_loader
 from urllib3.exceptions import HTTPError
 
 from ebbtide.errors import StoreError
@@ -226,7 +230,17 @@ def _client(endpoint: str | None, region: str | None) -> Any:
         response_checksum_validation="when_required",
     )
     # A client is safe to share between threads; the default session is not.
-    return boto3.session.Session().client("s3", endpoint_url=endpoint, region_name=region, config=config)
+    core = botocore.session.get_session()
+    core.register_component("data_loader", _loader())
+    return boto3.session.Session(botocore_session=core).client(
+        "s3", endpoint_url=endpoint, region_name=region, config=config
+    )
+
+
+@cache
+def _loader() -> Any:
+    """Parsing the description of S3 is most of what a new client costs, so all of them share one."""
+    return create_loader(os.environ.get("AWS_DATA_PATH"))
 
 
 def _body(data: Bytes) -> dict[str, bytes | str]:
