@@ -2,13 +2,14 @@
 
 from functools import partial
 
-from benchmarks.jobs import archive, forms, latency, memory, partitions, restore, startup
+from benchmarks.jobs import archive, forms, latency, memory, partitions, query, restore, startup
 
 JOBS = {
     **{name: partial(archive.contenders, name) for name in ("log", "wide", "uuid", "small_days")},
     "restore": restore.contenders,
     "startup": startup.contenders,
     "forms": forms.contenders,
+    "query": query.contenders,
     "partitions": partitions.contenders,
     "latency": latency.contenders,
     "memory": memory.contenders,

@@ -165,8 +165,11 @@ class Connection(Session):
         tuples = concatenate(*(self.literals(pick.column, rows) for pick in picks), separator=b",")
         if len(picks) == 1:
             return f"{picks[0].sql} IN ({listed(tuples)})"
-        # A bare VALUES list would not use the index.
-        return f"({', '.join(pick.sql for pick in picks)}) IN (SELECT * FROM (VALUES ({listed(tuples, b'),(')})))"
+        # SQLite searches only the columns that share the first term's affinity, so that term has none; `+` keeps a
+        # collation. A bare VALUES list would not use the index at all.
+        ours, theirs = (f"+{picks[0].sql}", "column1") if picks[0].column.kind == "string" else ("1", "1")
+        columns = ", ".join(pick.sql for pick in picks)
+        return f"({ours}, {columns}) IN (SELECT {theirs}, * FROM (VALUES ({listed(tuples, b'),(')})))"
 
     def lock_unchanged(self, select: Select, exported: pa.Table) -> bool:
         if len(exported) and pc.all(pc.equal(exported[FINGERPRINT], self.state())).as_py():
