@@ -17,8 +17,6 @@ from ebbtide.lifecycle.surveying import BLOCKED
 from ebbtide.lifecycle.workspace import Workspace
 from ebbtide.policy import Stream
 
-__all__ = ["StreamPlan", "plan", "take_census"]
-
 
 @dataclass(kw_only=True)
 class StreamPlan(Outcome):
