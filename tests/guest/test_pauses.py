@@ -126,6 +126,7 @@ def test_a_probe_that_fails_or_writes_or_gives_text_pauses(project, db, sql):
     prepare(project, {"probe": sql})
     reason = first_pause(project)
     assert ("neither a boolean" if "body" in sql else "could not be checked") in reason and "request" not in reason
+    assert f"A run would pause now: {reason}" in project.cli("check").out
     assert db.count("api_log") == ROWS
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 from ebbtide.archive.forms import open_form
 from ebbtide.errors import RefusedError
 from ebbtide.guards import approvals
 from ebbtide.guards.admission import admit
+from ebbtide.guards.throttle import reason_to_wait
 from ebbtide.lifecycle.advice import index_verdict, missing_indexes
 from ebbtide.lifecycle.boundaries import cutoff_of, may_purge
 from ebbtide.lifecycle.results import Outcome, Result
@@ -27,11 +29,13 @@ class StreamCheck(Outcome):
 
 
 def check(workspace: Workspace, names: Sequence[str]) -> Result[StreamCheck]:
-    result = Result[StreamCheck]()
+    result, throttled = Result[StreamCheck](), cache(partial(reason_to_wait, workspace.policy))
     for stream in workspace.streams(names):
         outcome = result.streams[stream.name] = StreamCheck()
         with outcome.recording():
             _check_source(workspace, stream, outcome)
+            if reason := throttled(stream.source):
+                outcome.warnings.append(f"A run would pause now: {reason}.")
         if not any(problem.cause == "policy" for problem in outcome.problems):
             with outcome.recording():
                 outcome.approved = not approvals.changes(workspace.policy, stream, workspace.journal(stream))
