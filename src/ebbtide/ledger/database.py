@@ -17,7 +17,7 @@ from ebbtide.policy import Address
 
 LAYOUT = "0001"
 VERSION_TABLE = "ebbtide_version"
-_TABLES = ("streams", "leases", "chunks", "runs", "journal")
+_TABLES = ("streams", "leases", "chunks", "runs", "observations", "verifications", "journal")
 _BUSY_SECONDS = 30
 _HAS_TABLE = {
     "sqlite": "SELECT 1 FROM sqlite_master WHERE name = ?",

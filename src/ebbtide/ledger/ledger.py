@@ -1,4 +1,4 @@
-"""Ebbtide's own records. All but leases, runs and a killed purge's checkpoint can be made again from the store."""
+"""Ebbtide's own records. All but leases, history and a killed purge's checkpoint can be made again from the store."""
 
 import json
 import os
@@ -13,6 +13,7 @@ from ebbtide.errors import LockedError
 from ebbtide.ledger.chunks import Chunk, State
 from ebbtide.ledger.database import Database, quoted
 from ebbtide.ledger.entries import Entry, timestamp
+from ebbtide.ledger.observations import Observations
 
 _CHUNK_FIELDS = [field.name for field in fields(Chunk)]
 # Stands for the store of a group's member that has not been approved yet.
@@ -37,6 +38,7 @@ class StreamRecord:
 class Ledger:
     def __init__(self, database: Database) -> None:
         self.database = database
+        self.observations = Observations(database)
 
     def take_lease(self, stream: str, run_id: str) -> Lease:
         """Whoever held it can record nothing more, and so cannot begin another deleting transaction."""

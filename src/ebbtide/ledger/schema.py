@@ -62,6 +62,22 @@ runs = _table(
     Column("outcome", Text),
     Index("ebbtide_runs_by_stream", "stream", "started_at"),
 )
+observations = _table(
+    "observations",
+    Column("stream", String(191), primary_key=True),
+    Column("topic", String(16), primary_key=True),
+    Column("run_id", String(40), primary_key=True),
+    Column("at", String(32), nullable=False),
+    Column("body", Text, nullable=False),
+)
+verifications = _table(
+    "verifications",
+    Column("stream", String(191), primary_key=True),
+    Column("id", String(32), primary_key=True),
+    Column("attempt", String(32), nullable=False),
+    Column("at", String(32), nullable=False),
+    Column("cause", String(32)),
+)
 journal = _table(
     "journal",
     Column("store_id", String(32), primary_key=True),

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
-from typing import Protocol
+from typing import Any, Protocol
 
 from ebbtide.ledger import Journal, Kind
 from ebbtide.policy import Policy, Stream
 
 # Rows that refer to each other go a layer a pass.
 MOST_PASSES = 100
+_MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,21 @@ class Boundary:
     def at(cls, day: date | None, online: dict[date, Counter[str]]) -> "Boundary":
         total = sum((counts for period, counts in online.items() if day and period < day), Counter[str]())
         return cls(day, dict(sorted(total.items())))
+
+
+def overdue_online(online: dict[date, Counter[str]], cutoff: date, counted_before: date) -> dict[str, Any]:
+    """What a run has counted of the due rows that it leaves online, as the ledger keeps it for `health`."""
+    due = {period: counts for period, counts in sorted(online.items()) if period < cutoff}
+    blocked = {str(period): counts["blocked"] for period, counts in due.items() if counts["blocked"]}
+    waiting = [period for period, counts in due.items() if counts["late"] or counts["blocked"]]
+    return {
+        "cutoff": str(cutoff),
+        "complete": counted_before >= cutoff,
+        "rows": sum(due.values(), Counter[str]()),
+        "oldest": str(waiting[0]) if waiting else None,
+        "blocked_periods": len(blocked),
+        "blocked": dict(list(blocked.items())[:_MOST_NAMED]),
+    }
 
 
 class Bounded(Protocol):

@@ -87,4 +87,20 @@ def upgrade() -> None:
         Column("body", Text().with_variant(mysql.LONGTEXT(), "mysql"), nullable=False),
         Index("ebbtide_journal_by_kind", "store_id", "stream", "kind", "number", "sha256"),
     )
+    _create(
+        "observations",
+        Column("stream", String(191), primary_key=True),
+        Column("topic", String(16), primary_key=True),
+        Column("run_id", String(40), primary_key=True),
+        Column("at", String(32), nullable=False),
+        Column("body", Text, nullable=False),
+    )
+    _create(
+        "verifications",
+        Column("stream", String(191), primary_key=True),
+        Column("id", String(32), primary_key=True),
+        Column("attempt", String(32), nullable=False),
+        Column("at", String(32), nullable=False),
+        Column("cause", String(32)),
+    )
     op.execute(f"CREATE {_BOUNDARIES}")
