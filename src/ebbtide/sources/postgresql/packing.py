@@ -5,7 +5,6 @@ import sys
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -87,12 +86,16 @@ def _packed(field: Field) -> str:
         text = f"CASE WHEN {large} THEN '{_SEPARATOR}' ELSE {text} END"
     text = f"coalesce({text}, '{_NULL_TEXT}')" if field.nullable else text
     whole = f"string_agg({text}, '{_SEPARATOR}')"
-    return f"CASE WHEN octet_length({whole}) < {_PACKED_BYTES} THEN textsend({whole}) END"
+    return f"CASE WHEN octet_length({whole}) < {_PACKED_BYTES} THEN {whole} END"
 
 
-def unpack(fields: Sequence[Field], answer: Sequence[Any]) -> list[pa.Array] | None:
+def row_count(answer: Sequence[bytes | None]) -> int:
+    return int.from_bytes(answer[0] or b"")
+
+
+def unpack(fields: Sequence[Field], answer: Sequence[bytes | None]) -> list[pa.Array] | None:
     """Each field's values, or None if the rows must be asked for the plain way."""
-    rows, arrays = answer[0], []
+    rows, arrays = row_count(answer), []
     for field, packed, present in zip(fields, answer[1::2], answer[2::2], strict=True):
         if packed is None:
             return None
@@ -100,7 +103,7 @@ def unpack(fields: Sequence[Field], answer: Sequence[Any]) -> list[pa.Array] | N
         if field.nullable:
             real = pc.not_equal(values, _NULL_TEXT.encode() if field.is_text else _NULL_NUMBER)
             values = only_where(real, values) if real.false_count else values
-        if len(values) != rows or (present is not None and values.null_count != rows - present):
+        if len(values) != rows or (present is not None and values.null_count != rows - int.from_bytes(present)):
             return None
         arrays.append(_typed(values, field.type))
     return arrays

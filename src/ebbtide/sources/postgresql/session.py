@@ -151,8 +151,8 @@ class Connection(Session):
             return select.assemble({field.name: array for field, array in zip(fields, arrays, strict=True)})
 
         if not select.few and len(fields) < _MOST_PACKED_FIELDS:
-            answer = self.rows(packing.packed_query(fields, select.tail))[0]
-            if not answer[0]:
+            answer = self._undecoded(packing.packed_query(fields, select.tail))
+            if not packing.row_count(answer):
                 return
             if arrays := packing.unpack(fields, answer):
                 del answer
@@ -164,6 +164,13 @@ class Connection(Session):
             for rows in in_batches(streamed):
                 columns = zip(*rows, strict=True)
                 yield assemble([pa.array(column, field.type) for field, column in zip(fields, columns, strict=True)])
+
+    def _undecoded(self, sql: str) -> list[bytes | None]:
+        """A query's one row, as the server sent it."""
+        with self._turn, self.translated():
+            result = self._connection.execute(sql.encode(), binary=True, prepare=False).pgresult
+        assert result
+        return [result.get_value(0, place) for place in range(result.nfields)]
 
     def _streamed(self, sql: str, few: bool) -> Generator[tuple[Any, ...], None, None]:
         # Leaving a stream early cancels its statement, which would abort a transaction.
