@@ -58,6 +58,7 @@ def load_policy(path: Path | str | None = None) -> Policy:
         stores=written.stores,
         streams=streams,
         groups=written.groups,
+        health=written.health,
         written_state_dir=written.state_dir,
         written_ledger=written.ledger,
         locator=locator,

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from ebbtide.errors import PolicyError
 from ebbtide.policy.addresses import Address, absolute, database_address, store_address
 from ebbtide.policy.faults import Fault, Locator, unknown
+from ebbtide.policy.health import HealthSettings
 from ebbtide.policy.periods import Calendar
 from ebbtide.policy.rules import canonical_rule
 from ebbtide.policy.settings import SourceSettings, StoreSettings
@@ -32,6 +33,7 @@ class Policy:
     stores: dict[str, StoreSettings]
     streams: dict[str, Stream]
     groups: dict[str, tuple[str, ...]]
+    health: HealthSettings
     written_state_dir: str
     written_ledger: str | None = field(repr=False)
     locator: Locator = field(repr=False, compare=False)

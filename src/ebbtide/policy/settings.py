@@ -18,6 +18,7 @@ from ebbtide.policy.fields import (
     blank_as_empty,
     one_or_many,
 )
+from ebbtide.policy.health import HealthSettings
 from ebbtide.policy.variables import expand
 from ebbtide.policy.windows import Window
 
@@ -96,6 +97,7 @@ class PolicyFile(Model):
     ledger: Text | None = Field(None, repr=False)
     sources: dict[str, SourceSettings] = Field(min_length=1)
     stores: dict[str, StoreSettings] = Field(min_length=1)
+    health: Annotated[HealthSettings, BeforeValidator(blank_as_empty)] = HealthSettings.model_validate({})
     defaults: Section = Field(default_factory=dict)
     streams: dict[str, Section] = Field(min_length=1)
     groups: Annotated[dict[str, Identifiers], BeforeValidator(blank_as_empty)] = Field(default_factory=dict)
