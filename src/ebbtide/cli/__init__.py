@@ -1,10 +1,12 @@
 """The command line: one module a command, each a thin call into the library."""
 
+import atexit
 import gc
 import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, NoReturn
 
 import typer
@@ -76,8 +78,13 @@ def start() -> NoReturn:
         elif isinstance(stream, io.TextIOWrapper):
             # A name that the locale cannot spell is no reason to lose a result.
             stream.reconfigure(errors="backslashreplace")
-    # Imports make many objects and no garbage, and collecting at exit frees nothing that matters.
+    # Imports make many objects and no garbage, and a thread back from the database should not wait long for its turn.
     gc.set_threshold(100_000)
+    sys.setswitchinterval(0.001)
     code = main()
-    gc.freeze()
-    sys.exit(code)
+    # Everything is closed by now, and taking the interpreter apart would cost a tenth of a second.
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(code)

@@ -7,6 +7,7 @@ from typing import Any
 
 
 class Kind(StrEnum):
+    REQUEST = "request"
     APPROVAL = "approval"
     PURGE_BEGUN = "purge_begun"
     PURGE_FINISHED = "purge_finished"
@@ -15,9 +16,18 @@ class Kind(StrEnum):
     # For rows that came back after their chunk was purged, and for a stream that keeps no archive.
     DELETION_BEGUN = "deletion_begun"
     DELETION_FINISHED = "deletion_finished"
+    # Before an unpublished attempt is cleared from a store that cannot rename.
+    ABANDONMENT = "abandonment"
     BOUNDARY = "boundary"
     # Its body says whether the stream was paused or resumed.
     PAUSE = "pause"
+    HOLD = "hold"
+    HOLD_RELEASE = "hold_release"
+    # From whoever has the source's lock: no step that missed these holds is under way.
+    HOLD_SEEN = "hold_seen"
+    # The tombstone: from this entry on, the revision that it names is no part of the archive.
+    EXPIRY = "expiry"
+    EXPIRY_FINISHED = "expiry_finished"
     PIN = "pin"
     RESTORE = "restore"
     EXPORT = "export"

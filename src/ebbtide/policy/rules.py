@@ -28,6 +28,7 @@ def canonical_rule(
         period=stream.period,
         hot=str(stream.hot or "today"),
         keep=sorted(map(_keep, stream.keep), key=str),
+        expiry_grace=str(stream.expiry_grace or "none") if stream.keep else None,
         where=stream.where,
         blocked_by=stream.blocked_by,
         **{"class": stream.data_class},

@@ -106,6 +106,7 @@ class Stream(Model):
     time: Annotated[TimeColumn, _short_for("column")]
     hot: Annotated[Duration | None, _duration_or("today")]
     keep: Annotated[tuple[Annotated[Keep, _short_for("for")], ...], BeforeValidator(_keeps)] = ()
+    expiry_grace: Annotated[Duration | None, _duration_or("none")] = Duration(7, "d")
     since: Day | None = None
     store: Identifier
     archive: bool = True
