@@ -1,5 +1,6 @@
 """A filter that is handed down never changes an answer, and keeps a narrow question narrow."""
 
+import json
 from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
@@ -10,6 +11,7 @@ from ebbtide import Ebbtide, PolicyError
 from ebbtide.sources import snapshots
 from tests.query.helpers import TOTALS, archived_log, ask, run, totals, tuples
 from tests.support.databases import only
+from tests.support.hard_values import HARD_ROWS, make_hard_values
 from tests.support.project import make_log
 
 CONDITIONS = [
@@ -180,3 +182,18 @@ def test_chunks_cut_by_month_or_by_another_column_are_still_found(project):
     assert ask(
         project, "SELECT id FROM api_log WHERE created_at >= '2020-01-20' AND created_at < '2020-01-21' ORDER BY id"
     ) == [(39,), (40,)]
+
+
+def test_hard_values_read_the_same_from_every_tier_and_can_be_exported(project):
+    project.write({make_hard_values(project.db): {}})
+    library, sql = Ebbtide(project.policy), "SELECT COLUMNS(*)::text FROM hard_values ORDER BY id::int"
+    online = tuples(library.query(sql, tier="hot"))
+    run(project)
+    assert (project.db.count("hard_values"), len(online)) == (0, HARD_ROWS)
+    # With provenance, Ebbtide reads the files in place of DuckDB.
+    assert [row[:-2] for row in tuples(library.query(sql, provenance=True))] == tuples(library.query(sql)) == online
+    answer = library.query("FROM hard_values")
+    for form in ("csv", "jsonl", "parquet"):
+        assert answer.export(project.folder / f"out.{form}").rows == HARD_ROWS
+    lines = (project.folder / "out.jsonl").read_bytes().splitlines()
+    assert sorted(json.loads(line)["id"] for line in lines) == list(range(HARD_ROWS))

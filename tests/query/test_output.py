@@ -116,3 +116,14 @@ def test_rows_beyond_memory_wait_in_a_file_with_the_source_let_go(project, monke
     first = reader.read_next_batch()
     project.db.execute("PRAGMA busy_timeout = 0; BEGIN EXCLUSIVE; COMMIT")
     assert len(first) + len(reader.read_all()) == len(answer.table()) == 9000
+
+
+def test_a_sort_larger_than_memory_over_both_tiers_spills(project):
+    archived_log(project, rows=1, days=1, young=0)
+    project.db.execute(
+        "WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < 200000) "
+        "INSERT INTO api_log SELECT i, '2020-06-01', 'done', NULL, 0 FROM n"
+    )
+    sql = "SELECT id, repeat(md5(id::text), 25) FROM api_log ORDER BY id DESC"
+    answer = Ebbtide(project.policy).query(sql, memory="128MB")
+    assert (answer.row_count, answer.reader().read_next_batch()["id"][0].as_py()) == (200_000, 200_000)

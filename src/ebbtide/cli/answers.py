@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 import ebbtide
-from ebbtide.cli.output import counted, fail, size, table
+from ebbtide.cli.output import conclude, counted, fail, say, size, table
 
 if TYPE_CHECKING:
     from ebbtide import Ebbtide
@@ -62,19 +62,25 @@ def deliver(
         elif format and as_json:
             raise ebbtide.PolicyError("--json and --format both say how to print the rows; give one of them.")
         answer = ask(library)
-        if output:
-            export = answer.export(output, format, by)
-            summary = f"Exported {counted(export.rows, 'row')} to {export.path} ({size(export.bytes)})."
-            print(json.dumps(answer.as_json() | {"export": plain(export)}, indent=2) if as_json else summary)
-        else:
-            _print(answer, library.policy.timezone, "json" if as_json else format or Format.table)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        raise
+        export = answer.export(output, format, by) if output else None
     except Exception as error:
         fail(error, as_json)
-    _report(answer, with_reach=not as_json)
-    raise typer.Exit(answer.exit_code)
+
+    def show(_: object) -> None:
+        if export and as_json:
+            print(json.dumps(answer.as_json() | {"export": plain(export)}, indent=2))
+        elif export:
+            print(f"Exported {counted(export.rows, 'row')} to {export.path} ({size(export.bytes)}).")
+        else:
+            try:
+                _print(answer, library.policy.timezone, "json" if as_json else format or Format.table)
+            except ebbtide.EbbtideError as error:
+                fail(error, as_json=False)
+        if not as_json:
+            _tell_reach(answer)
+
+    # The rows are printed as they are spelled, so `show` writes the JSON too.
+    conclude(False, lambda: answer, show)
 
 
 def _print(answer: "Answer", zone: str, format: str) -> None:
@@ -92,24 +98,19 @@ def _print(answer: "Answer", zone: str, format: str) -> None:
         print(counted(answer.row_count, "row") + cut)
 
 
-def _print_json(facts: dict[str, Any], batches: Any) -> None:
+def _print_json(facts: dict[str, Any], batches: Iterable[bytes]) -> None:
     sys.stdout.write(json.dumps(facts, indent=2, ensure_ascii=False).removesuffix("\n}") + ',\n  "rows": [')
     for number, lines in enumerate(batches):
         sys.stdout.write("," * bool(number) + "\n    " + lines.decode()[:-1].replace("\n", ",\n    "))
     print("\n  ]\n}")
 
 
-def _report(answer: "Answer", with_reach: bool) -> None:
-    notes = []
-    if with_reach and answer.archived_before:
-        notes.append(f"Archived before {answer.archived_before}.")
-    if with_reach and answer.since:
-        notes.append(f"The data reaches back to {answer.since}; earlier rows were removed.")
+def _tell_reach(answer: "Answer") -> None:
+    sys.stdout.flush()
+    if answer.archived_before:
+        say(f"Archived before {answer.archived_before}.")
+    if answer.since:
+        say(f"The data reaches back to {answer.since}; earlier rows were removed.")
     for name, reach in answer.streams.items():
-        notes += [
-            f"{name}: {column} is text here, as its type today cannot hold every archived value."
-            for column in reach.as_text
-        ]
-        notes += [f"{name}: {problem.message}" for problem in reach.problems]
-    for note in notes:
-        print(note, file=sys.stderr)
+        for column in reach.as_text:
+            say(f"{name}: {column} is text here, as its type today cannot hold every archived value.")

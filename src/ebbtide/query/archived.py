@@ -109,14 +109,14 @@ class Archived:
                 rows = rows.filter(pc.is_null(locate(rows, newer, [*identities.key_fields, STAMP])))
         return rows.select(layout.schema.names)
 
-    def batches(self, chunks: Sequence[Chunk], layout: Layout) -> Iterator[pa.RecordBatch]:
+    def batches(self, chunks: Sequence[Chunk], layout: Layout, wanted: int | None = None) -> Iterator[pa.RecordBatch]:
+        """Stops at the chunk that completes `wanted` rows."""
         ahead = min(2 * THREADS, max(2, _AHEAD_BYTES // max((chunk.size + 1 for chunk in chunks), default=1)))
-        wanted = layout.need.limit
         for rows in self._pool.map(
             lambda chunk: self._guarded(chunk, lambda _: self._rows(chunk, layout)), chunks, 1 if wanted else ahead
         ):
             yield from rows.to_batches() if rows else ()
-            if wanted is not None and not layout.identified and (wanted := wanted - len(rows or ())) <= 0:
+            if wanted is not None and (wanted := wanted - len(rows or ())) <= 0:
                 return
 
     def split(self, chunks: Sequence[Chunk]) -> tuple[list[tuple[list[str], dict[str, int]]], list[Chunk]]:

@@ -14,7 +14,7 @@ from ebbtide.query import history, lookups, planning, statement
 from ebbtide.query.answer import Absence, Answer, StreamReach, Tier
 from ebbtide.query.archived import Archived, OutdatedError
 from ebbtide.query.conforming import NarrowedError
-from ebbtide.query.engine import Engine, ExecutionError, quote
+from ebbtide.query.engine import Engine, ExecutionError, OutOfMemoryError, quote
 from ebbtide.query.online import Online
 from ebbtide.query.pool import Pool
 from ebbtide.query.shelf import Shelf
@@ -40,9 +40,10 @@ class Options:
 
 @dataclass
 class _Lessons:
-    """What earlier tries have shown about the columns."""
+    """What earlier tries have shown. A frugal try has one thread, and copies each view into a table."""
 
     wants_former: bool = False
+    is_frugal: bool = False
     as_text: dict[str, frozenset[str]] = field(default_factory=dict)
 
 
@@ -56,7 +57,7 @@ def query(shelf: Shelf, sql: str, parameters: Parameters, options: Options, memo
         streams = {names[name][0].name: names[name][0] for name in checked.tables}
         engine = attempt.enter_context(Engine.start(policy.timezone, attempt.folders(streams.values()), memory))
         subjects = {name: attempt.subject(name) for name in sorted(checked.tables)}
-        engine.run("BEGIN")
+        engine.run("SET threads = 1; BEGIN" if attempt.lessons.is_frugal else "BEGIN")
         needs = planning.needs(engine, checked, subjects)
         engine.lock()
         return attempt.answer(engine, subjects, needs, checked.sql)
@@ -85,6 +86,11 @@ def _persisting(shelf: Shelf, options: Options, ask: Callable[["_Attempt"], Answ
             if lessons.wants_former or options.tier == "hot":
                 raise
             lessons.wants_former = True
+        except OutOfMemoryError:
+            # DuckDB's sort stops spilling once any thread, or any branch of a UNION, has finished feeding it.
+            if lessons.is_frugal:
+                raise
+            lessons.is_frugal = True
         except NarrowedError as narrowed:
             lessons.as_text[narrowed.table] = lessons.as_text.get(narrowed.table, frozenset()) | set(narrowed.columns)
         except (TransientError, ExecutionError):
@@ -101,7 +107,7 @@ class _Attempt(ExitStack):
         super().__init__()
         self._shelf = shelf
         self._options = options
-        self._lessons = lessons
+        self.lessons = lessons
         self._connections = self.enter_context(ExitStack())
         self._sessions: dict[str, Session] = {}
         self._families: dict[str, Family] = {}
@@ -153,9 +159,9 @@ class _Attempt(ExitStack):
         archive = self._archive(stream) if options.tier == "cold" else None
         tables = history.latest_tables(shelf, archive) if archive else None
         tables = tables or {each.name: each.table for each in self._family(stream).members.values()}
-        as_text = self._lessons.as_text.get(name, frozenset())
+        as_text = self.lessons.as_text.get(name, frozenset())
         subject = Subject(name, stream, member, tables, shelf.policy.zone, options.provenance, as_text=as_text)
-        if self._lessons.wants_former:
+        if self.lessons.wants_former:
             with suppress(DamageError):
                 archive = archive or self._archive(stream)
             subject = replace(subject, former=history.former_columns(shelf, archive, subject) if archive else ())
@@ -182,7 +188,8 @@ class _Attempt(ExitStack):
             views[name].probe()
         self._connections.close()
         for name, view in views.items():
-            engine.run(f"CREATE TEMP VIEW {quote(name)} AS {view.definition(direct)}")
+            kind = "TABLE" if self.lessons.is_frugal else "VIEW"
+            engine.run(f"CREATE TEMP {kind} {quote(name)} AS {view.definition(direct)}")
         spill = engine.collect(sql)
         for name, subject in subjects.items():
             reach = self._reaches[subject.stream.name]

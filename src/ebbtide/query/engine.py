@@ -123,6 +123,10 @@ class ExecutionError(EbbtideError):
     cause = "query"
 
 
+class OutOfMemoryError(EbbtideError):
+    cause = "memory"
+
+
 def _explained(message: str) -> EbbtideError:
     kind = match[0] if (match := re.match(r"[A-Za-z ]{2,30} Error(?=:)", message)) else "an error"
     if kind in ("Parser Error", "Binder Error", "Catalog Error", "Syntax Error"):
@@ -133,7 +137,7 @@ def _explained(message: str) -> EbbtideError:
             "check its literals, and wrap casts and parsing in TRY(...)."
         )
     if kind == "Out of Memory Error":
-        return EbbtideError("The query needs more memory or temporary space; raise --memory, or free some in TMPDIR.")
+        return OutOfMemoryError("The query needs more memory or space; raise --memory, or free some in TMPDIR.")
     return ExecutionError(f"DuckDB reported {kind}; check the free space in TMPDIR and run the query again.")
 
 

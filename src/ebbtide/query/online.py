@@ -19,17 +19,22 @@ _PROBED_ROWS = 2000
 
 
 class Online:
-    """`days` are those, counted from 1970 in UTC, on which some row's stamp falls."""
+    """`days` are those, counted from 1970 in UTC, on which some row's stamp falls; `shown` rows are the stream's."""
 
     def __init__(self, layout: Layout, family: Family, session: Session) -> None:
         self.rows = Spill(layout.schema)
         self.days: set[int] = set()
-        self.is_enough = False
+        self.shown = 0
         self._layout = layout
         self._family = family
         self._session = session
         self._member = family.members[ROOT if layout.subject.is_root else layout.subject.member]
         self._select = self._statement()
+
+    @property
+    def is_enough(self) -> bool:
+        limit = self._layout.need.limit
+        return limit is not None and self.shown >= limit
 
     def pull(self) -> None:
         """Inside a snapshot."""
@@ -39,9 +44,8 @@ class Online:
             tail = f"FROM {session.quote(*table.place)} LIMIT {need.limit}"
             self.probe(keys := session.read(Select(table, session.picks(table, table.key), tail, few=True)))
             if self.rows.rows == len(keys):
-                self.is_enough = len(keys) == need.limit
                 return
-            self.rows = Spill(self._layout.schema)  # SQLite lets a key be NULL, which no probe finds.
+            self.rows, self.shown = Spill(self._layout.schema), 0  # SQLite lets a key be NULL, which no probe finds.
         condition = narrowing.condition(session, table, need.alternatives or [{}])
         by_time = time and (time in need.filtered or len(table.key) > 1)
         along = [name for name in (time if by_time else None, table.key[0], time) if name]
@@ -83,6 +87,7 @@ class Online:
         arrays[FLAG] = pc.equal(arrays[FLAG], 1) if FLAG in arrays else repeat(True, len(rows), pa.bool_())
         days = pc.floor_temporal(arrays[STAMP].cast(pa.timestamp("us")), unit="day").cast(pa.int64())
         self.days.update(day // DAY for day in pc.unique(days).drop_null().to_pylist())
+        self.shown += pc.sum(arrays[FLAG]).as_py() or 0
         self.rows.add(layout.assemble(arrays, len(rows)))
 
 

@@ -63,9 +63,7 @@ class View:
 
     def definition(self, direct: bool) -> str:
         layout, online, archived = self._layout, self._online, self._archived
-        selects = [self._select("hot", {}, "(SELECT 1) WHERE false")]
-        if online and online.rows.rows:
-            selects.append(self._select("hot", self._fields(layout), f"{self._online_name} WHERE {self._field(FLAG)}"))
+        selects = []
         if self._probed.rows:
             selects.append(self._unless_online(self._probed_name))
         if archived:
@@ -78,9 +76,12 @@ class View:
                 selects.append(self._unless_online(self._feed(layout, lambda: archived.batches(shadowed, layout))))
             if others:
                 plain = layout.unidentified()
-                feed = self._feed(plain, lambda: archived.batches(others, plain))
+                limit = layout.need.limit and layout.need.limit - (online.shown if online else 0)
+                feed = self._feed(plain, lambda: archived.batches(others, plain, limit))
                 selects.append(self._select("cold", self._fields(plain), feed))
-        return " UNION ALL ".join(selects[1:] or selects)
+        if online and online.rows.rows:
+            selects.append(self._select("hot", self._fields(layout), f"{self._online_name} WHERE {self._field(FLAG)}"))
+        return " UNION ALL ".join(selects) or self._select("hot", {}, "(SELECT 1) WHERE false")
 
     def _may_be_online(self, chunk: Chunk, archived: Archived) -> bool:
         if not self._online or not self._online.rows.rows:
