@@ -9,6 +9,7 @@ from copy import copy
 from ebbtide.errors import StoppedError
 from ebbtide.guards import throttle as throttling
 from ebbtide.guards.control import Control
+from ebbtide.guards.holds import HoldWatch
 from ebbtide.guards.pauses import Pause, current_pause
 from ebbtide.guards.throttle import SourceThrottle
 from ebbtide.ledger import Journal
@@ -56,6 +57,7 @@ class Gate:
         self._ended: StoppedError | None = None
         self._turn = threading.Lock()
         self.paused_seconds = 0.0
+        self.holds = HoldWatch(journal, stream.name)
 
     @property
     def most_rows(self) -> int | None:

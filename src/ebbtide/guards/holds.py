@@ -1,0 +1,169 @@
+"""Legal holds. They live in the journal, so every host sees them."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
+
+from ebbtide.errors import EbbtideError, Exit, TransientError
+from ebbtide.ledger import Chunk, Entry, Journal, Kind
+from ebbtide.policy import Calendar, Stream
+from ebbtide.sources.clock import DAY, EARLIEST, LATEST
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from ebbtide.archive import Archive, Contents
+
+_LOOK_EVERY_SECONDS = 1.0
+
+
+class HoldsChangedError(TransientError):
+    """The rows were chosen before a hold was placed, so the work starts again."""
+
+    exit_code = Exit.INCOMPLETE
+    cause = "holds_changed"
+
+
+@dataclass(frozen=True)
+class Match:
+    """The column has this value in one of `members`: names of children, or "" for the stream's own table."""
+
+    members: tuple[str, ...]
+    column: str
+    # It may identify a person.
+    value: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return " or ".join(f"{member}.{self.column}" if member else self.column for member in self.members)
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Covers the rows from `first` to `last`, both included, that meet every match. `id` is its entry's hash."""
+
+    id: str
+    name: str
+    stream: str
+    table: str
+    first: date | None
+    last: date | None
+    timezone: str
+    matches: tuple[Match, ...]
+    by: str
+    reason: str
+    at: str
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Hold":
+        body = entry.body
+        first, last = (body[end] and date.fromisoformat(body[end]) for end in ("first", "last"))
+        matches = tuple(Match(tuple(m["members"]), m["column"], m["value"]) for m in body["matches"])
+        scope = (entry.stream, body["table"], first, last, body["timezone"], matches)
+        return cls(entry.sha256, body["name"], *scope, body["by"], body["reason"], entry.at)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """Its first instant, and the first one after it."""
+        days = Calendar(ZoneInfo(self.timezone), "day")
+        start = days.start(self.first) if self.first else EARLIEST
+        return start, days.start(self.last + timedelta(days=1)) if self.last else LATEST
+
+
+def active_holds(journal: Journal | None, stream: str | None) -> list[Hold]:
+    """As of the journal's last sync, oldest first. No stream means all that the journal knows."""
+    entries = journal.entries(stream, Kind.HOLD, Kind.HOLD_RELEASE) if journal else []
+    released = {each for entry in entries if entry.kind == Kind.HOLD_RELEASE for each in entry.body["holds"]}
+    return [Hold.of(entry) for entry in entries if entry.kind == Kind.HOLD and entry.sha256 not in released]
+
+
+def may_touch(holds: Iterable[Hold], archive: "Archive", chunk: Chunk) -> list[Hold]:
+    """The holds that could cover a row of the chunk, by its period alone. Reads nothing."""
+    # A thread lies in the period of its root, whatever the times of its other rows.
+    if _has_threads(archive.stream):
+        return list(holds)
+    # Under another zone, the same stored time can be a day or so away.
+    slack = 0 if chunk.basis == archive.basis else 2 * DAY
+    return [hold for hold in holds if hold.span[0] < chunk.ends_at + slack and chunk.starts_at - slack < hold.span[1]]
+
+
+def _has_threads(stream: Stream) -> bool:
+    own = stream.table.rpartition(".")[2].lower()
+    return any(child.table.rpartition(".")[2].lower() == own for child in stream.children.values())
+
+
+def covered(holds: Sequence[Hold], archive: "Archive", contents: "Contents") -> "pa.Array":
+    """For each of the stream's own rows, whether a hold covers it or a child of it; True where that is in doubt."""
+    from ebbtide.guards.held_rows import archived_mask
+
+    return archived_mask(holds, archive.policy, archive.stream, contents)
+
+
+class HoldWatch:
+    """Keeps one stream's destructive steps and new holds apart. A process has one for a stream: its gate's."""
+
+    def __init__(self, journal: Journal, stream: str) -> None:
+        self._journal = journal
+        self._stream = stream
+        self._turn = threading.Lock()
+        self._number = journal.number
+        self._holds = active_holds(journal, stream)
+        self._answered: set[str] = set()
+
+    @contextmanager
+    def step(self) -> Iterator[list[Hold]]:
+        """Destroy only inside this, sparing the holds that it gives. `hold add` waits for it to end."""
+        with self._turn:
+            self._journal.sync()
+            # From the last number on, since two writers can use the same one.
+            since, number = self._number - 1, self._journal.number
+            if self._journal.entries(self._stream, Kind.HOLD, Kind.HOLD_RELEASE, after=since):
+                self._holds = active_holds(self._journal, self._stream)
+            self._number = number
+            yield self._holds
+
+    @contextmanager
+    def step_under(self, known: Sequence[Hold]) -> Iterator[None]:
+        """A step on rows that were chosen under the `known` holds."""
+        with self.step() as holds:
+            if holds and not {hold.id for hold in holds} <= {hold.id for hold in known}:
+                raise HoldsChangedError(f"A hold was placed on {self._stream} while it was purged; run again.")
+            yield
+
+    @contextmanager
+    def answering(self, assert_locked: Callable[[], None], run_id: str) -> Iterator[None]:
+        """While the source's lock is held, tell a waiting `hold add` that its hold was seen, even during a pause."""
+        done = threading.Event()
+
+        def listen() -> None:
+            while not done.wait(_LOOK_EVERY_SECONDS):
+                # Unanswered, `hold add` says so; the work itself meets the same fault at its next step.
+                with suppress(EbbtideError):
+                    self._answer(assert_locked, run_id)
+
+        listener = threading.Thread(target=listen, daemon=True)
+        listener.start()
+        try:
+            yield
+        finally:
+            done.set()
+            listener.join()
+
+    def _answer(self, assert_locked: Callable[[], None], run_id: str) -> None:
+        with self.step() as holds:
+            waiting = {hold.id for hold in holds} - self._answered
+        if waiting:
+            waiting -= seen_holds(self._journal, self._stream)
+        if waiting:
+            # After the holds were read: one that has lost the lock cannot speak for whoever has it now.
+            assert_locked()
+            self._journal.append(Kind.HOLD_SEEN, self._stream, holds=sorted(waiting), run=run_id)
+        self._answered |= {hold.id for hold in holds}
+
+
+def seen_holds(journal: Journal, stream: str) -> set[str]:
+    """The ids of the holds that no step can miss any more."""
+    return {each for entry in journal.entries(stream, Kind.HOLD_SEEN) for each in entry.body["holds"]}
