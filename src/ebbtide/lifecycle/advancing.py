@@ -10,7 +10,7 @@ from pathlib import Path
 from ebbtide.errors import BlockedError, EbbtideError, Exit
 from ebbtide.ledger import Chunk, Kind, State
 from ebbtide.lifecycle import bookkeeping, exporting
-from ebbtide.lifecycle.boundaries import MOST_PASSES, Boundary
+from ebbtide.lifecycle.boundaries import MOST_PASSES, Boundary, overdue_online
 from ebbtide.lifecycle.exporting import Export, PeriodEnd, Work
 from ebbtide.lifecycle.job import Job
 from ebbtide.lifecycle.pipeline import ahead
@@ -127,6 +127,12 @@ class Lane:
         if self._passed:
             self._reached = max(self._passed, self._reached or date.min)
 
+    def pass_over(self, day: date) -> None:
+        """The group is through a period in which this member has no rows, so its boundary keeps up."""
+        self._counted_before = self.job.calendar.following(day)
+        if self._unbroken and day < self.job.cutoff:
+            self._reached = max(self._counted_before, self._reached or date.min)
+
     def end_pass(self) -> None:
         with during("purge", self.job.stream.name):
             self._flush()
@@ -153,6 +159,8 @@ class Lane:
         job.outcome.archived_before = boundary.archived_before
         job.outcome.online_before_boundary = boundary.online_before_boundary
         note_progress(job.publisher, job.deleter)
+        left = overdue_online(self._online, job.cutoff, self._counted_before)
+        job.archive.ledger.observations.note(job.stream.name, "online", job.publisher.lease.run_id, **left)
 
     def wants_another_pass(self, purged_any: bool) -> bool:
         """A second look finds rows that arrived meanwhile. Without an index it costs a scan, so it needs a reason."""
@@ -208,6 +216,8 @@ def _one_pass(lanes: list[Lane], working: bool) -> None:
                     lane.take(item, period)
                     del item
                 _hold_together(lanes)
+            for lane in flows.keys() - periods.keys():
+                lane.pass_over(day)
             heads |= {lane: next(flows[lane], None) for lane in periods}
     for lane in lanes:
         lane.end_pass()
