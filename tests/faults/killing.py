@@ -73,6 +73,10 @@ class Killer:
         code = self._start(project, args, step, signal.SIGKILL)[1]
         assert code == -signal.SIGKILL, f"{step} was not reached: {self.output}"
 
+    def send(self, project: Project, step: Step, number: int, *args) -> int | None:
+        """Sends the command any signal at a step. Gives its exit code."""
+        return self._start(project, args, step, number)[1]
+
     def kill_if_it_lasts(self, project: Project, steps: int, *args) -> int | None:
         """Kills the command after so many steps of any kind. Gives its exit code."""
         return self._start(project, args, 2 * steps, signal.SIGKILL)[1]

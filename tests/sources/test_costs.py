@@ -106,3 +106,18 @@ def test_plan_names_the_index_that_a_referring_table_lacks(db, project):
     assert statement.endswith('"note" ("log_id");')
     db.execute(statement)
     assert succeed(project, "plan")["missing_indexes"] == []
+
+
+@only("mysql")
+def test_ten_old_rows_among_200_000_with_a_three_column_key_cost_no_scan(db, project):
+    db.execute(
+        """CREATE TABLE t (a int, b varchar(36), c int, created_at datetime NOT NULL, PRIMARY KEY (a, b, c),
+        KEY (created_at));
+        INSERT INTO t WITH RECURSIVE d (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM d WHERE n < 499)
+        SELECT x.n % 2, CONCAT('k', x.n), y.n, IF(x.n % 50 = 0 AND y.n = 7, '2020-01-01', '2999-01-01')
+        FROM d AS x, d AS y WHERE y.n < 400"""
+    )
+    declare(project, "t")
+    # Most of the count is what is read from the catalog.
+    assert cost_of_run(db, project) < 1000
+    assert db.count("t") == 199_990
