@@ -124,6 +124,6 @@ def test_a_sort_larger_than_memory_over_both_tiers_spills(project):
         "WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < 200000) "
         "INSERT INTO api_log SELECT i, '2020-06-01', 'done', NULL, 0 FROM n"
     )
-    sql = "SELECT id, repeat(md5(id::text), 25) FROM api_log ORDER BY id DESC"
-    answer = Ebbtide(project.policy).query(sql, memory="128MB")
+    sql = "SELECT id, repeat(md5(id::text), 50) FROM api_log ORDER BY id DESC"
+    answer = Ebbtide(project.policy).query(sql, memory="256MB")
     assert (answer.row_count, answer.reader().read_next_batch()["id"][0].as_py()) == (200_000, 200_000)
