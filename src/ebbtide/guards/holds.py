@@ -3,12 +3,14 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
+from functools import lru_cache
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
-from ebbtide.errors import EbbtideError, Exit, TransientError
+from ebbtide.errors import EbbtideError, Exit, RefusedError, TransientError
+from ebbtide.guards.admission import table_names
 from ebbtide.ledger import Chunk, Entry, Journal, Kind
 from ebbtide.policy import Calendar, Stream
 from ebbtide.sources.clock import DAY, EARLIEST, LATEST
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from ebbtide.archive import Archive, Contents
+    from ebbtide.sources import Session
+    from ebbtide.sources.family import Family
 
 _LOOK_EVERY_SECONDS = 1.0
 
@@ -75,7 +79,10 @@ class Hold:
 
 def active_holds(journal: Journal | None, stream: str | None) -> list[Hold]:
     """As of the journal's last sync, oldest first. No stream means all that the journal knows."""
-    entries = journal.entries(stream, Kind.HOLD, Kind.HOLD_RELEASE) if journal else []
+    return in_force(journal.entries(stream, Kind.HOLD, Kind.HOLD_RELEASE) if journal else [])
+
+
+def in_force(entries: Sequence[Entry]) -> list[Hold]:
     released = {each for entry in entries if entry.kind == Kind.HOLD_RELEASE for each in entry.body["holds"]}
     return [Hold.of(entry) for entry in entries if entry.kind == Kind.HOLD and entry.sha256 not in released]
 
@@ -91,8 +98,11 @@ def may_touch(holds: Iterable[Hold], archive: "Archive", chunk: Chunk) -> list[H
 
 
 def _has_threads(stream: Stream) -> bool:
-    own = stream.table.rpartition(".")[2].lower()
-    return any(child.table.rpartition(".")[2].lower() == own for child in stream.children.values())
+    return any(_bare(child.table) == _bare(stream.table) for child in stream.children.values())
+
+
+def _bare(table: str) -> str:
+    return table.rpartition(".")[2].lower()
 
 
 def covered(holds: Sequence[Hold], archive: "Archive", contents: "Contents") -> "pa.Array":
@@ -100,6 +110,36 @@ def covered(holds: Sequence[Hold], archive: "Archive", contents: "Contents") -> 
     from ebbtide.guards.held_rows import archived_mask
 
     return archived_mask(holds, archive.policy, archive.stream, contents)
+
+
+def under_holds(holds: Sequence[Hold], archive: "Archive", family: "Family", session: "Session") -> "Family":
+    """The family, knowing which of its online rows are held. Raises if that cannot be told."""
+    _refuse_strays(archive)
+    if not holds:
+        return family
+    from ebbtide.guards.held_online import holdings
+
+    return replace(family, holdings=holdings(holds, archive.policy, archive.stream, session))
+
+
+def _refuse_strays(archive: "Archive") -> None:
+    """Renaming a stream, or giving its table to another, must not free its rows."""
+    stream, streams = archive.stream, archive.policy.streams
+    for hold in _holds_at_first_sight(archive.journal):
+        if hold.stream == stream.name or _bare(hold.table) not in table_names(stream):
+            continue
+        owner = streams.get(hold.stream)
+        if not owner or owner.data_class == "state" or _bare(owner.table) != _bare(hold.table):
+            raise RefusedError(
+                f"The hold {hold.name} is on {hold.table} as the stream {hold.stream}, which the policy no longer "
+                f"has; place it on {stream.name} under a new name, then run `ebbtide hold release {hold.name}`."
+            )
+
+
+@lru_cache(1)
+def _holds_at_first_sight(journal: Journal) -> list[Hold]:
+    """Asked once for all of a store's streams, since no index serves it."""
+    return active_holds(journal, None)
 
 
 class HoldWatch:

@@ -8,6 +8,7 @@ from datetime import date
 from pathlib import Path
 
 from ebbtide.errors import BlockedError, EbbtideError, Exit
+from ebbtide.guards.holds import under_holds
 from ebbtide.ledger import Chunk, Kind, State
 from ebbtide.lifecycle import bookkeeping, exporting
 from ebbtide.lifecycle.boundaries import MOST_PASSES, Boundary, overdue_online
@@ -29,7 +30,9 @@ class Lane:
 
     def __init__(self, job: Job, connect: Callable[[], Session], spill_folder: Path, finish_only: bool) -> None:
         self.job = job
-        self.purger = Purger(job, connect)
+        with during("admit", job.stream.name), job.gate.holds.step() as holds:
+            job.family = under_holds(holds, job.archive, job.family, job.reader)
+        self.purger = Purger(job, connect, holds)
         self.blocked: BlockedError | None = None
         self._spill_folder = spill_folder
         self._finish_only = finish_only

@@ -8,20 +8,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ebbtide.archive import Archive
+from ebbtide.guards.holds import active_holds, under_holds
 from ebbtide.lifecycle.advice import missing_indexes
 from ebbtide.lifecycle.boundaries import MOST_PASSES, Boundary
 from ebbtide.lifecycle.comparing import identities
 from ebbtide.lifecycle.surveying import BLOCKED, LATE, Period, Survey
 from ebbtide.policy import Calendar, Policy, Stream
 from ebbtide.sources import Session
-from ebbtide.sources.arrays import locate, true_positions
+from ebbtide.sources.arrays import flat, locate, true_positions
 from ebbtide.sources.batch import REASON, ROOT, Batch, Reason
 from ebbtide.sources.family import Family
 from ebbtide.sources.fetching import Fetcher
 
 # Past this many keys in memory, only the first layer of rows that refer to each other is counted.
 _MOST_FORESEEN = 1_000_000
-_REFERENCED, _PARENT = Reason.REFERENCED.name.lower(), Reason.PARENT.name.lower()
+_REFERENCED, _PARENT, _HELD = (reason.name.lower() for reason in (Reason.REFERENCED, Reason.PARENT, Reason.HELD))
 
 
 @dataclass
@@ -57,6 +58,8 @@ def take_census(
     """
     boundary = Boundary.recorded(archive.journal if archive else None, stream.name).archived_before
     calendar, unindexed = policy.calendar(stream), bool(missing_indexes(session, family))
+    if archive:
+        family = under_holds(active_holds(archive.journal, stream.name), archive, family, session)
     family = replace(family, forecast=forecast and family.goes_in_layers, unindexed=unindexed)
     survey = Survey(stream, calendar, family, session, archive, cutoff, max(cutoff, boundary or cutoff))
     families, periods = _Families(Fetcher(family.narrowed(), session, calendar.start(cutoff)), calendar, cutoff), []
@@ -93,11 +96,16 @@ class _Families:
             self._children[period.day] += free.child_rows
 
     def count_archived(self, period: Period, chunks: list[pa.Table]) -> None:
-        family, free = self._fetcher.family, 0
+        family, free, held = self._fetcher.family, 0, 0
         for wanted, piece in (each for keys in chunks for each in self._fetcher.pieces(keys)):
             unmoved = pc.is_valid(locate(piece.root, wanted, family.table.fields(family.identity)))
             free += len(self._free(period, piece.take(true_positions(unmoved))))
-        period.stays[_REFERENCED] += max(0, period.archived - free)
+            if family.holdings and family.descendants:
+                held += pc.and_(unmoved, pc.equal(flat(piece.root[REASON]), int(Reason.HELD))).true_count
+        # The listing has already counted the rows that are held for their own sake.
+        staying = max(0, period.archived - free)
+        held = min(staying, max(0, held - period.stays[_HELD]))
+        period.stays.update({_REFERENCED: staying - held, _HELD: held})
         period.archived = min(period.archived, free)
 
     def count_later_passes(self) -> None:

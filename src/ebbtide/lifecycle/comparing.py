@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,7 +12,7 @@ from ebbtide.archive.evolution import fit, old_names
 from ebbtide.errors import RefusedError
 from ebbtide.ledger import Chunk
 from ebbtide.sources.arrays import equal_rows, flat, locate, true_positions
-from ebbtide.sources.batch import OWNER, REASON, ROOT, Batch, stacked, with_column
+from ebbtide.sources.batch import OWNER, REASON, ROOT, Batch, Reason, stacked, with_column
 from ebbtide.sources.family import Family
 from ebbtide.sources.fetching import Fetcher
 from ebbtide.sources.tables import Definition
@@ -41,6 +42,12 @@ class Comparison:
     @property
     def may_go(self) -> pa.Array:
         return pc.fill_null(pc.equal(self.reasons, 0), False)
+
+    def held_with_lost_children(self, archived: Batch) -> pa.Array:
+        """Rows under a hold of whose children the archive may have the last copy, so that they must stay in it."""
+        held = pc.fill_null(pc.equal(self.reasons, int(Reason.HELD)), False)
+        owners = (_owns(archived, archived.parts[name], lost) for name, lost in self.lost.items())
+        return pc.and_(held, reduce(pc.or_, owners, pc.and_(held, False)) if held.true_count else False)
 
     def online_rows(self, positions: pa.Array) -> Batch:
         return self.online.take(self.at.take(positions))

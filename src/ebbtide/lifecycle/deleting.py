@@ -1,12 +1,13 @@
 """Deletes exported rows in short transactions, working around any that have changed."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import pyarrow as pa
 
 from ebbtide.errors import ContentionError, EbbtideError
+from ebbtide.guards.holds import Hold
 from ebbtide.ledger.marks import Marks
 from ebbtide.lifecycle.comparing import still_deletable
 from ebbtide.lifecycle.job import Job
@@ -23,9 +24,10 @@ _LOCK_TRIES = 3
 class Deleter:
     """`fetcher` gives one that the purging thread may use. `checkpoint` is told how many rows were deleted so far."""
 
-    def __init__(self, job: Job, fetcher: Callable[[], Fetcher]) -> None:
+    def __init__(self, job: Job, fetcher: Callable[[], Fetcher], holds: Sequence[Hold]) -> None:
         self._job = job
         self._fetcher = fetcher
+        self._holds = holds
         self._rows = 0
 
     def delete(self, batch: Batch, positions: pa.Array, marks: Marks, checkpoint: Callable[[int], None]) -> int:
@@ -76,9 +78,9 @@ class Deleter:
         job, committing = self._job, False
         try:
             for tries_left in reversed(range(_LOCK_TRIES)):
-                began = time.monotonic()
                 try:
-                    with job.deleter.transaction():
+                    with job.gate.holds.step_under(self._holds), job.deleter.transaction():
+                        began = time.monotonic()
                         if not delete_exported(job.deleter, job.family, rows):
                             return False
                         committing = True

@@ -1,12 +1,14 @@
 """Gathers the chunks of a partition that is wholly due, to empty it at once instead of deleting row by row."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ebbtide.errors import ContentionError, SourceError, StatementTimeoutError, TransientError
+from ebbtide.guards.holds import Hold, HoldsChangedError
 from ebbtide.ledger import Chunk, Kind, State
 from ebbtide.ledger.marks import Mark, Marks
 from ebbtide.lifecycle import bookkeeping
@@ -33,8 +35,9 @@ class Gathered:
 
 
 class Emptier:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, holds: Sequence[Hold]) -> None:
         self._job = job
+        self._holds = holds
         self._partitions = self._usable(job)
         self.due = self._partitions.before(job.calendar.start(job.cutoff)) if self._partitions else []
         self._row_by_row: set[Partition] = set()
@@ -68,6 +71,8 @@ class Emptier:
         """Hold the rows back for their partition; False if it has too many to prove under a brief lock."""
         assert self._partitions
         most = self._partitions.most_rows if chunk else min(self._partitions.most_rows, _MOST_UNARCHIVED_ROWS)
+        if not chunk and any(h.start < partition.end and partition.start < h.end for h in self._job.family.holdings):
+            return self._give_up(partition, "a hold spans it, and with no archive only its rows' keys are proved")
         if not self.current and self._partitions.count(partition) > most:
             self._give_up(partition, f"it has more than {most:,} rows, too many to prove under a brief lock")
             return False
@@ -99,7 +104,13 @@ class Emptier:
             item.chunk = item.chunk and bookkeeping.begin(job, item.chunk, Marks.all(Mark.UNTOUCHED, item.chunk.rows))
         subject = {"partition": partition.place[1], "action": job.stream.partitions, "rows": len(fingerprints)}
         bookkeeping.announce(job, Kind.DELETION_BEGUN, **subject)
-        if why := self._try(partitions, partition, fingerprints, gathered):
+        try:
+            why = self._try(partitions, partition, fingerprints, gathered)
+        except HoldsChangedError:
+            self._mark(gathered, Mark.UNTOUCHED)
+            bookkeeping.record(job, Kind.DELETION_FINISHED, **subject | {"rows": 0})
+            raise
+        if why:
             bookkeeping.record(job, Kind.DELETION_FINISHED, **subject | {"rows": 0})
             return self._give_up(partition, why)
         job.outcome.rows_purged += len(fingerprints)
@@ -118,8 +129,9 @@ class Emptier:
         for pause in (*LOCK_PAUSES, None):
             self._mark(gathered, Mark.IN_DOUBT)
             try:
-                if partitions.empty(partition, fingerprints, drop=job.stream.partitions == "drop"):
-                    return None
+                with job.gate.holds.step_under(self._holds):
+                    if partitions.empty(partition, fingerprints, drop=job.stream.partitions == "drop"):
+                        return None
                 why, pause = "its rows changed after their export", None
             except ContentionError:
                 why = "its lock was never free"

@@ -1,13 +1,14 @@
 """Takes published chunks to `purged`."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ebbtide.errors import BlockedError, IncompleteError
+from ebbtide.guards.holds import Hold, HoldsChangedError
 from ebbtide.ledger import Chunk, Kind, State
 from ebbtide.ledger.marks import Mark, Marks
 from ebbtide.lifecycle import bookkeeping, revising
@@ -28,11 +29,11 @@ _MOST_ROUNDS = 8
 class Purger:
     """`connect` opens a reading connection for this thread; most runs never need one."""
 
-    def __init__(self, job: Job, connect: Callable[[], Session]) -> None:
+    def __init__(self, job: Job, connect: Callable[[], Session], holds: Sequence[Hold]) -> None:
         self._job = job
         self._connect = connect
-        self._deleter = Deleter(job, lambda: self._fetcher)
-        self.emptier = Emptier(job)
+        self._deleter = Deleter(job, lambda: self._fetcher, holds)
+        self.emptier = Emptier(job, holds)
 
     @cached_property
     def reader(self) -> Session:
@@ -128,17 +129,23 @@ class Purger:
         """For rows that need no checkpoints: those back after their chunk's purge, and those of no archive."""
         if not len(batch):
             return
-        job, verified_at = self._job, time.monotonic()
+        job, verified_at, deleted = self._job, time.monotonic(), 0
 
-        def checkpoint(_: int) -> None:
-            nonlocal verified_at
+        def checkpoint(so_far: int) -> None:
+            nonlocal verified_at, deleted
+            deleted = so_far
             job.archive.ledger.renew(job.publisher.lease)
             verified_at = bookkeeping.keep_verified(job, purged, verified_at)
 
         job.gate.wait()
         subject |= {"chunk": purged.facts()} if purged else {}
         bookkeeping.announce(job, Kind.DELETION_BEGUN, rows=len(batch), **subject)
-        deleted = self._deleter.delete(batch, pa.arange(0, len(batch)), Marks.all(Mark.PURGED, len(batch)), checkpoint)
+        positions, marks = pa.arange(0, len(batch)), Marks.all(Mark.PURGED, len(batch))
+        try:
+            deleted = self._deleter.delete(batch, positions, marks, checkpoint)
+        except HoldsChangedError:
+            bookkeeping.record(job, Kind.DELETION_FINISHED, rows=deleted, **subject)
+            raise
         bookkeeping.record(job, Kind.DELETION_FINISHED, rows=deleted, **subject)
 
 

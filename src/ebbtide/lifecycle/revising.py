@@ -36,7 +36,7 @@ def judge(archived: Contents, marks: Marks, comparison: Comparison, family: Fami
     archived = comparison.without_moved_children(published, untouched)
     follows = pc.and_(untouched, comparison.key_is_online)
     deletable = pc.and_(comparison.same, comparison.may_go)
-    outdated = pc.and_not(follows, deletable)
+    outdated = pc.and_not(pc.and_not(follows, deletable), comparison.held_with_lost_children(published.batch))
     if not count(outdated) and archived is published:
         positions = true_positions(deletable)
         return Verdict(None, marks, comparison.online_rows(positions), positions)

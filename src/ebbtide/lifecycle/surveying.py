@@ -121,7 +121,7 @@ class Survey:
     def _cut(self, pending: list[pa.Table]) -> None:
         if not sum(map(len, pending)):
             return
-        rows = in_order(pa.concat_tables(pending), [INSTANT])
+        rows = in_order(self.family.with_holds(pa.concat_tables(pending)), [INSTANT])
         pending.clear()
         instants, start = flat(rows[INSTANT]), 0
         while start < len(rows):

@@ -28,6 +28,7 @@ class Reason(IntEnum):
     PARENT = 4
     NULL_KEY = 5
     TWO_STREAMS = 6
+    HELD = 7
 
 
 @dataclass(frozen=True)

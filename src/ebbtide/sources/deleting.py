@@ -19,7 +19,9 @@ def delete_exported(session: Session, family: Family, batch: Batch) -> bool:
     """Delete exactly these rows and their children, if none has changed and none must stay. After False, roll back."""
     table, keyed, reason = family.table, family.keyed(session, batch.root), family.reason(session)
     may_go = f"{keyed} AND {reason} = 0" if reason else keyed
-    deleted = session.delete_unchanged(table, may_go, batch.root) if family.is_plain else None
+    threads = [batch.parts[family.descendants.name]] if family.descendants else []
+    at_stake = [each for rows in (batch.root, *threads) for each in family.at_stake(rows)]
+    deleted = session.delete_unchanged(table, may_go, batch.root) if family.is_plain and not at_stake else None
     if deleted is None:
         if not _lock(session, family, batch, keyed):
             return False
@@ -28,7 +30,7 @@ def delete_exported(session: Session, family: Family, batch: Batch) -> bool:
         # A statement of its own, after the locks: it must see whatever was committed while they were awaited.
         if reason and int(session.value(f"SELECT COUNT(*) FROM {session.by_key(table)} WHERE {may_go}")) != len(batch):
             return False
-        if _thread_must_stay(session, family, batch):
+        if _thread_must_stay(session, family, batch) or any(_is_held(session, table, *each) for each in at_stake):
             return False
         deleted = all(_delete(session, family, member, rows) for member, rows in _steps(family, batch))
     if deleted and not session.locks_pin_definition:
@@ -76,6 +78,11 @@ def _lock(session: Session, family: Family, batch: Batch, keyed: str) -> bool:
 
 def _any(session: Session, table: Table, keyed: str, condition: str) -> bool:
     return bool(session.rows(f"SELECT 1 FROM {session.by_key(table)} WHERE {keyed} AND ({condition}) LIMIT 1"))
+
+
+def _is_held(session: Session, table: Table, rows: pa.Table, condition: str | None) -> bool:
+    """A stream that keeps no archive has no fingerprint of the column that a hold matches."""
+    return not condition or any(_any(session, table, keyed, condition) for keyed in session.in_statements(table, rows))
 
 
 def _thread_must_stay(session: Session, family: Family, batch: Batch) -> bool:

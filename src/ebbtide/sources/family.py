@@ -6,14 +6,16 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ebbtide.sources.base import Pick, Session
-from ebbtide.sources.batch import REASON, ROOT, Reason
+from ebbtide.sources.batch import REASON, ROOT, Reason, with_column
 from ebbtide.sources.clock import Clock
 from ebbtide.sources.tables import RESERVED, Column, ForeignKey, Table
 
 ANCHOR = f"{RESERVED}anchor_"
 OTHER = f"{RESERVED}other_"
+_MATCHED = f"{RESERVED}matched_"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,21 @@ class Member:
     parent: str | None = None
     join: dict[str, str] = field(default_factory=dict)
     renamed: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Holding:
+    """The rows from `start` to before `end` that meet the condition, if there is one, are under a legal hold.
+
+    Times are compared in Arrow, because SQL can only narrow them down. The condition may quote a person's identifier.
+    """
+
+    start: int
+    end: int
+    condition: str | None = field(repr=False)
+
+    def spans(self, instants: pa.Array) -> pa.Array:
+        return pc.fill_null(pc.and_(pc.greater_equal(instants, self.start), pc.less(instants, self.end)), True)
 
 
 @dataclass(frozen=True)
@@ -42,6 +59,7 @@ class Family:
     rivals: tuple[str, ...] = ()
     forecast: bool = False
     unindexed: bool = False
+    holdings: tuple[Holding, ...] = ()
 
     @property
     def table(self) -> Table:
@@ -153,8 +171,30 @@ class Family:
         )
 
     def reason_picks(self, session: Session, as_descendant: bool = False) -> list[Pick]:
-        sql = self.reason(session, as_descendant)
-        return [Pick(sql, Column(REASON, "", "int64", nullable=False))] if sql else []
+        """Rows that are read with these go through `with_holds`."""
+        picks = {REASON: self.reason(session, as_descendant)}
+        for number, holding in enumerate(self.holdings):
+            picks[f"{_MATCHED}{number}"] = holding.condition and f"CASE WHEN {holding.condition} THEN 1 ELSE 0 END"
+        return [Pick(sql, Column(name, "", "int64", nullable=False)) for name, sql in picks.items() if sql]
+
+    def with_holds(self, rows: pa.Table) -> pa.Table:
+        """Give held rows that reason, unless they have one."""
+        if not self.holdings:
+            return rows
+        instants, reasons = self.clock.instants(rows), rows[REASON]
+        for number, holding in enumerate(self.holdings):
+            held = pc.and_(holding.spans(instants), pc.equal(reasons, 0))
+            if holding.condition:
+                held = pc.and_(held, pc.equal(rows[f"{_MATCHED}{number}"], 1))
+                rows = rows.drop_columns([f"{_MATCHED}{number}"])
+            reasons = pc.if_else(held, int(Reason.HELD), reasons)
+        return with_column(rows, REASON, reasons)
+
+    def at_stake(self, rows: pa.Table) -> list[tuple[pa.Table, str | None]]:
+        """For each holding that spans some of these rows of the stream's table: those rows, and its condition."""
+        instants = self.clock.instants(rows) if self.holdings else None
+        spanned = ((rows.filter(holding.spans(instants)), holding.condition) for holding in self.holdings)
+        return [(inside, condition) for inside, condition in spanned if len(inside)]
 
     def reach(self, session: Session, member: Member, anchors: pa.Table) -> list[str]:
         """`FROM ... WHERE ...`, once a statement, for the member's rows that hang from these rows of the root table."""

@@ -87,7 +87,7 @@ class Fetcher:
         family, session = self.family, self._session
         tail = f"FROM {session.by_key(family.table)} WHERE {family.keyed(session, keys)}"
         root = session.read(self._select(family.table, tail, family.reason_picks(session)), max_bytes)
-        root = with_reasons(root)
+        root = family.with_holds(with_reasons(root))
         if family.is_plain:
             return Batch({ROOT: root})
         return self._with_relatives(root, max_bytes)
@@ -100,6 +100,7 @@ class Fetcher:
             # A row that must stay may be no root at all, and part of a loop.
             anchors = anchors.filter(pc.equal(root[REASON], 0))
             parts[thread.name] = found = self._descend(thread, anchors, max_bytes)
+            root = _holding(root, list(self._under_holds(found)), Reason.HELD)
             held += self._held_threads(found)
             anchors = pa.concat_tables([anchors, self._anchors(found)])
         for member in family.children:
@@ -152,6 +153,14 @@ class Fetcher:
                 )
             anchors = self._anchors(level)
         return pa.concat_tables(levels)
+
+    def _under_holds(self, rows: pa.Table) -> Iterator[pa.Array]:
+        """The owners of the descendants that a legal hold covers."""
+        for inside, condition in self.family.at_stake(rows):
+            if condition:
+                yield from owners_where(self._session, self.family.table, inside, condition)
+            else:
+                yield flat(inside[OWNER])
 
     def _held_threads(self, rows: pa.Table) -> Iterator[pa.Array]:
         """A thread stays whole, so one descendant that is young or must stay holds all of it."""
