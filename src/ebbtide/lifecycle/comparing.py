@@ -1,6 +1,6 @@
 """Compares archived rows with the rows that are online now."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -88,7 +88,7 @@ def fitted(contents: Contents, family: Family) -> tuple[Batch, set[str]]:
         if name in contents.tables:
             result = fit(contents.batch.parts[name], contents.tables[name], member.table, member.renamed)
             if name == ROOT:
-                _require_identity(family, [*result.added, *result.narrowed])
+                _require_identity(family, result.added, result.narrowed)
             parts[name] = result.rows
             inexact |= {name} if result.narrowed else set()
     return Batch(parts), inexact
@@ -98,22 +98,26 @@ def identities(archive: Archive, chunk: Chunk, family: Family) -> pa.Table:
     """Key and time of the chunk's rows, under today's definition."""
     then, now = archive.remembered_manifest(chunk).files[0].table, family.narrowed().members[ROOT]
     names = old_names(then, family.table, now.renamed)
-    _require_identity(family, [name for name in family.identity if name not in names])
+    _require_identity(family, added=[name for name in family.identity if name not in names])
     wanted = [names[name] for name in family.identity]
     narrow = Definition(then.dialect, then.schema, then.name, tuple(then.pick(wanted)), then.key)
     result = fit(
         archive.read_columns(chunk, wanted), narrow, now.table, dict(zip(wanted, family.identity, strict=True))
     )
-    _require_identity(family, result.narrowed)
+    _require_identity(family, retyped=result.narrowed)
     return result.rows
 
 
-def _require_identity(family: Family, lost: list[str]) -> None:
-    if names := [name for name in family.identity if name in lost]:
-        raise RefusedError(
-            f"Archived rows cannot be matched to {family.table.name}, since {names[0]} is new or cannot hold their "
-            f"values; if it was renamed, add `renamed: {{OLD: {names[0]}}}` to the stream."
-        )
+def _require_identity(family: Family, added: Collection[str] = (), retyped: Collection[str] = ()) -> None:
+    unmatched = f"Archived rows cannot be matched to {family.table.name}, since"
+    for name in family.identity:
+        if name in added:
+            raise RefusedError(f"{unmatched} {name} is new; if it was renamed, add `renamed: {{OLD: {name}}}`.")
+        if name in retyped:
+            raise RefusedError(
+                f"{unmatched} the type of {name} has changed; change it back until they are purged, or give the "
+                "stream a new name to archive the online rows afresh."
+            )
 
 
 def revised_since(archive: Archive, chunk: Chunk) -> Iterator[Contents]:

@@ -17,6 +17,7 @@ from ebbtide.lifecycle.deleting import Deleter
 from ebbtide.lifecycle.emptying import Emptier
 from ebbtide.lifecycle.exporting import Export
 from ebbtide.lifecycle.job import Job
+from ebbtide.lifecycle.overruns import mark_overrun
 from ebbtide.sources import Session
 from ebbtide.sources.arrays import count
 from ebbtide.sources.batch import Batch, Reason
@@ -87,6 +88,7 @@ class Purger:
                 return
             marks = Marks.unpack(chunk.marks) if chunk.marks else Marks.all(Mark.UNTOUCHED, chunk.rows)
             revising.settle_doubt(marks, comparison)
+            mark_overrun(job.archive, chunk, job.publisher.lease.run_id, marks, comparison)
             verdict = revising.judge(archived, marks, comparison, job.family)
             job.disturbed |= len(verdict.deletable) < count(comparison.key_is_online)
             if verdict.revision:
