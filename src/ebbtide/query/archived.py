@@ -14,7 +14,7 @@ from ebbtide.ledger import Chunk
 from ebbtide.query import choosing
 from ebbtide.query.answer import Absence, StreamReach
 from ebbtide.query.conforming import ChunkRows, Lineage
-from ebbtide.query.files import RangedPart
+from ebbtide.query.files import GAP_BLOCKS, SCAN_GAP_BLOCKS, RangedPart
 from ebbtide.query.pool import THREADS, Pool
 from ebbtide.query.shelf import Shelf, Stored
 from ebbtide.query.subjects import ORIGIN, STAMP, Layout, Need
@@ -98,7 +98,10 @@ class Archived:
 
     def _open(self, chunk: Chunk) -> ChunkRows:
         self._reach.opened.add(chunk.id)
-        return ChunkRows(self._shelf, self.archive, chunk, self._stored(chunk), self._layout.subject, self._lineage)
+        gap = SCAN_GAP_BLOCKS if not self._is_local and len(self.chunks) > 2 * THREADS else GAP_BLOCKS
+        return ChunkRows(
+            self._shelf, self.archive, chunk, self._stored(chunk), self._layout.subject, self._lineage, gap
+        )
 
     def _rows(self, chunk: Chunk, layout: Layout) -> pa.Table:
         if not (successors := self._successors(chunk)):

@@ -53,8 +53,9 @@ class Lineage:
 
 class ChunkRows:
     def __init__(
-        self, shelf: Shelf, archive: Archive, chunk: Chunk, stored: Stored, subject: Subject, lineage: Lineage
+        self, shelf: Shelf, archive: Archive, chunk: Chunk, stored: Stored, subject: Subject, lineage: Lineage, gap: int
     ) -> None:
+        self._gap = gap
         self._shelf = shelf
         self._archive = archive
         self._chunk = chunk
@@ -72,7 +73,7 @@ class ChunkRows:
         if member not in self._files:
             part = self._stored.parts[member]
             if self._stored.form == "parquet" and part.checksums:
-                self._files[member] = RangedPart(self._archive.store, part, self._shelf.footers)
+                self._files[member] = RangedPart(self._archive.store, part, self._shelf.footers, self._gap)
             else:
                 self._files[member] = WholePart(self._archive, self._stored.form, part)
         return self._files[member]

@@ -19,8 +19,8 @@ from ebbtide.archive.manifest import Part, damaged
 from ebbtide.query.memory import Memory
 from ebbtide.stores import Store
 
-# Fetching this many unwanted blocks costs less than another request.
-_GAP_BLOCKS = 4
+# Two ranges this close are fetched as one. A scan of many remote files is bound by its requests, not by its bytes.
+GAP_BLOCKS, SCAN_GAP_BLOCKS = 4, 32
 _TRUSTED_SECONDS = 600
 _TRAILER_BYTES = 8
 
@@ -56,7 +56,8 @@ class WholePart:
 class RangedPart:
     """A Parquet file, of which only the needed blocks are fetched."""
 
-    def __init__(self, store: Store, part: Part, footers: Memory[Footer]) -> None:
+    def __init__(self, store: Store, part: Part, footers: Memory[Footer], gap: int = GAP_BLOCKS) -> None:
+        self._gap = gap
         self._store = store
         self._part = part
         self._footers = footers
@@ -123,7 +124,7 @@ class RangedPart:
         part, runs = self._part, list[list[int]]()
         wanted = {block for start, end in spans for block in range(start // BLOCK_BYTES, -(-end // BLOCK_BYTES))}
         for block in sorted(wanted - self._present):
-            if runs and block - runs[-1][1] <= _GAP_BLOCKS:
+            if runs and block - runs[-1][1] <= self._gap:
                 runs[-1][1] = block + 1
             else:
                 runs.append([block, block + 1])
