@@ -166,3 +166,10 @@ def test_a_bad_url_option_is_refused(project, url, advice):
     project.write({"api_log": {}}, source={"url": url.format(f"{HOST}:{free_port()}")})
     done = project.cli("check")
     assert done.code == 2 and advice in done.err and "hunter2" not in done.err
+
+
+@only("mysql")
+def test_a_misspelt_database_says_what_to_check(db, project):
+    project.write({"api_log": {}}, source={"url": f"{db.url}x"})
+    result = project.cli("plan")
+    assert (result.code, "Unknown database" in result.err, "check the URL" in result.err) == (1, True, True)

@@ -19,6 +19,7 @@ _CONTENTION = {1020, 1205, 1213}
 _TIMEOUT = {1317, 1969, 3024}
 _LOST = {0, 1040, 1053, 1158, 1159, 1160, 1161, 1927, 2002, 2003, 2006, 2013, 2014, 4031}
 _DENIED = {1044, 1142, 1143, 1227}
+_LOGIN = {1045, 1049, 1130, 1698}
 _NO_PARENT = {1216, 1452}
 _REJECTED = {1048, 1062, 1264, 1265, 1292, 1364, 1366, 1406, 1526, 1586, 3819, 4025}
 # Errors whose messages speak of objects and resources, never of a row's values.
@@ -44,6 +45,8 @@ def translate(code: int, text: str) -> SourceError:
         return StatementTimeoutError(f"MySQL cancelled a statement ({message}); raise the account's time limit.")
     if code in _LOST:
         return TransientError(f"The connection to MySQL failed ({message}); check the server and run again.")
+    if code in _LOGIN:
+        return SourceError(f"MySQL refused the connection ({message}); check the URL and the account.")
     if code in _NO_PARENT | _REJECTED:
         return (MissingParentError if code in _NO_PARENT else RejectedRowError)(f"MySQL rejected a value ({message}).")
     return (DeniedError if code in _DENIED else SourceError)(f"MySQL reported {message}.")

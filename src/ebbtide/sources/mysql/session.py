@@ -204,7 +204,11 @@ class Connection(Session):
         self.execute(f"SELECT 1 FROM {self.quote(*table.place)} LIMIT 0 FOR UPDATE")
         self.assert_defined_as(table)
         proof = packing.has_fingerprint(self.picks(table, table.names), key.sql, ids, flat(exported[FINGERPRINT]))
-        return self.delete(table, f"{condition} AND {proof}") == len(exported)
+        deleted = self.delete(table, f"{condition} AND {proof}")
+        # On MariaDB that lock does not keep another table from gaining a foreign key, which the delete would follow.
+        if catalog._referrers(self, table.place):
+            self.assert_defined_as(table)
+        return deleted == len(exported)
 
     def _in_list(self, sql: str, sorted_integers: pa.Array) -> str:
         if not _are_close(sorted_integers):
