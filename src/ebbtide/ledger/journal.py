@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 from ebbtide.errors import DamageError, MissingObjectError, StoreError
 from ebbtide.ledger.entries import Entry, Kind, timestamp
@@ -94,6 +94,11 @@ class Journal:
         self._ledger = ledger
         self._turn = threading.RLock()
         self.number, self._head = ledger.head(identifier)
+
+    @classmethod
+    def as_indexed(cls, identifier: str, ledger: Ledger) -> "Journal":
+        """Only what the ledger has taken in, for `entries` and `latest`. It has no store to sync or append to."""
+        return cls(cast(Store, None), identifier, ledger)
 
     def sync(self) -> None:
         """Check that the store still has the last entry seen, and take in any that others have added."""

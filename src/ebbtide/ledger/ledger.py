@@ -10,10 +10,11 @@ from datetime import date
 from typing import Any
 
 from ebbtide.errors import LockedError
-from ebbtide.ledger.chunks import Chunk, State
+from ebbtide.ledger.chunks import LIVE, Chunk, State
 from ebbtide.ledger.database import Database, quoted
 from ebbtide.ledger.entries import Entry, timestamp
 from ebbtide.ledger.observations import Observations
+from ebbtide.ledger.summaries import Summaries
 
 _CHUNK_FIELDS = [field.name for field in fields(Chunk)]
 # Stands for the store of a group's member that has not been approved yet.
@@ -39,6 +40,7 @@ class Ledger:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.observations = Observations(database)
+        self.summaries = Summaries(database)
 
     def take_lease(self, stream: str, run_id: str) -> Lease:
         """Whoever held it can record nothing more, and so cannot begin another deleting transaction."""
@@ -117,13 +119,23 @@ class Ledger:
                 *(journal_number, boundary and boundary.isoformat(), online_rows, timestamp(), lease.stream),
             )
 
-    def chunks(self, stream: str, periods: tuple[date, date] | None = None) -> list[Chunk]:
+    def chunks(
+        self, stream: str, periods: tuple[date, date] | None = None, states: Sequence[State] = ()
+    ) -> list[Chunk]:
         # By id, which begins with the period and is indexed.
         first, last = (period.isoformat().replace("-", "") for period in periods or (date.min, date.max))
+        return self._chunks(stream, states, "id >= ? AND id < ?", first, f"{int(last) + 1:08d}")
+
+    def chunks_before(self, stream: str, ended: int, published: str) -> list[Chunk]:
+        """The live chunks whose period ended, and that were published, before these times."""
+        return self._chunks(stream, LIVE, "ends_at < ? AND published_at < ?", ended, published)
+
+    def _chunks(self, stream: str, states: Sequence[State], condition: str, *values: object) -> list[Chunk]:
         rows = self.database.query(
-            f"SELECT {quoted(_CHUNK_FIELDS)} FROM ebbtide_chunks WHERE stream = ? AND id >= ? AND id < ? "
-            "ORDER BY id, revision",
-            *(stream, first, f"{int(last) + 1:08d}"),
+            f"SELECT {quoted(_CHUNK_FIELDS)} FROM ebbtide_chunks WHERE stream = ? AND {condition}"
+            + (f" AND state IN ({_slots(states)})" if states else "")
+            + " ORDER BY id, revision",
+            *(stream, *values, *map(str, states)),
         )
         return [_chunk(dict(zip(_CHUNK_FIELDS, row, strict=True))) for row in rows]
 

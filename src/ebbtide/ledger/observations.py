@@ -9,7 +9,7 @@ from ebbtide.ledger.chunks import Chunk
 from ebbtide.ledger.database import Database
 from ebbtide.ledger.entries import timestamp
 
-Topic = Literal["online", "store", "journal"]
+Topic = Literal["online", "store", "verify"]
 _HISTORY = timedelta(days=30)
 
 

@@ -38,6 +38,7 @@ def overdue_online(online: dict[date, Counter[str]], cutoff: date, counted_befor
     return {
         "cutoff": str(cutoff),
         "complete": counted_before >= cutoff,
+        "counted_before": str(counted_before) if counted_before > date.min else None,
         "rows": sum(due.values(), Counter[str]()),
         "oldest": str(waiting[0]) if waiting else None,
         "blocked_periods": len(blocked),
