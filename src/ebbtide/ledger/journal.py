@@ -85,6 +85,15 @@ def _key(number: int, sha256: str) -> str:
     return f"{_folder(number)}/{number:09d}.{sha256[:16]}.json"
 
 
+def _named(keys: Iterable[str]) -> list[tuple[int, str]]:
+    return sorted((int(match[1]), key) for key in keys if (match := _NAME.fullmatch(key)))
+
+
+def entry_keys(store: Store) -> list[tuple[int, str]]:
+    """Every entry's number and key, in order."""
+    return _named(store.keys(_ENTRIES))
+
+
 class Journal:
     """Safe to share between threads."""
 
@@ -154,25 +163,21 @@ class Journal:
         """Read the whole chain from the store, and check it against itself and the ledger."""
         self.sync()
         indexed = self._ledger.indexed(self.id)
-        entries = self._read(self._named(self.store.keys(_ENTRIES)), 0, [])
+        entries = self._read(entry_keys(self.store), 0, [])
         if lost := indexed.keys() - {entry.sha256 for entry in entries}:
-            raise _broken(min(indexed[sha256] for sha256 in lost), "is missing or was replaced")
+            raise broken(min(indexed[sha256] for sha256 in lost), "is missing or was replaced")
         return entries
 
     def _list_from(self, number: int) -> list[tuple[int, str]]:
         if number == 0:
-            return self._named(self.store.keys(_ENTRIES))
+            return entry_keys(self.store)
         start = _key(number, "").removesuffix(".json")
-        listed = self._named(key for key in self.store.keys(_folder(number)) if key >= start)
+        listed = _named(key for key in self.store.keys(_folder(number)) if key >= start)
         while listed and (listed[-1][0] + 1) % _A_FOLDER == 0:
-            if not (more := self._named(self.store.keys(_folder(listed[-1][0] + 1)))):
+            if not (more := _named(self.store.keys(_folder(listed[-1][0] + 1)))):
                 break
             listed += more
         return listed
-
-    @staticmethod
-    def _named(keys: Iterable[str]) -> list[tuple[int, str]]:
-        return sorted((int(match[1]), key) for key in keys if (match := _NAME.fullmatch(key)))
 
     def _read(self, listed: list[tuple[int, str]], number: int, head: list[str]) -> list[Entry]:
         """Read entries that follow, or share a number with, a known head."""
@@ -180,12 +185,12 @@ class Journal:
         fetched = iter(self._fetch([key for _, key in listed]))
         for next_number, items in groupby(listed, key=lambda item: item[0]):
             if next_number > number + 1:
-                raise _broken(number + 1, "is missing")
-            read = [_parse(next_number, key, next(fetched)) for _, key in items]
+                raise broken(number + 1, "is missing")
+            read = [parse(next_number, key, next(fetched)) for _, key in items]
             if next_number > number and not all(
                 set(previous) <= set(head) and (previous or not number) for _, previous in read
             ):
-                raise _broken(number, "is not the one that the next entry follows")
+                raise broken(number, "is not the one that the next entry follows")
             head = [entry.sha256 for entry, _ in read] + (head if next_number == number else [])
             number = next_number
             entries += [entry for entry, _ in read]
@@ -205,19 +210,19 @@ class Journal:
             self.number = entry.number
 
 
-def _parse(number: int, key: str, data: bytes) -> tuple[Entry, list[str]]:
+def parse(number: int, key: str, data: bytes) -> tuple[Entry, list[str]]:
     """The entry, and the hashes of its predecessors."""
     sha256 = hashlib.sha256(data).hexdigest()
     if key != _key(number, sha256):
-        raise _broken(number, "was altered")
+        raise broken(number, "was altered")
     try:
         record = json.loads(data)
         check_format(record["format_version"], key)
         entry = Entry(number, sha256, record["kind"], record["stream"], record["at"], record["body"])
         return entry, record["previous"]
     except (ValueError, KeyError, TypeError):
-        raise _broken(number, "is unreadable") from None
+        raise broken(number, "is unreadable") from None
 
 
-def _broken(number: int, fault: str) -> DamageError:
+def broken(number: int, fault: str) -> DamageError:
     return DamageError(f"Entry {number} of the store's journal {fault}; put _journal back from a backup.")
