@@ -8,6 +8,7 @@ from collections import defaultdict
 from dataclasses import replace
 from datetime import UTC, date
 
+from ebbtide.archive.abandoning import given_up
 from ebbtide.archive.archive import Archive, attempt_of
 from ebbtide.archive.layout import Attempt
 from ebbtide.archive.manifest import Manifest
@@ -40,13 +41,16 @@ def survey(archive: Archive, periods: tuple[date, date] | None = None) -> list[C
     # A record with no hash stood in for a manifest that could not be read, and may be readable now.
     live = {chunk.id: chunk for chunk in recorded if chunk.state in LIVE and chunk.manifest_sha256}
     pending = {chunk.attempt: chunk for chunk in recorded if chunk.state is State.VERIFIED}
+    known = set(map(attempt_of, live.values()))
+    abandoned = given_up(archive, [attempt for listed in stored.values() for attempt in listed if attempt not in known])
     chunks, rejected = {}, set[Attempt]()
     for chunk_id in sorted(live.keys() | news.keys() | stored.keys()):
         chunk = live.get(chunk_id)
         if chunk_id in news:
             chunk = _as_journal_says(archive, chunk, news[chunk_id])
         if chunk is None or chunk.state is not State.PURGED:
-            chunk = _as_store_says(archive, chunk, stored[chunk_id], pending)
+            adoptable = [attempt for attempt in stored[chunk_id] if attempt not in abandoned]
+            chunk = _as_store_says(archive, chunk, adoptable, pending)
         if chunk:
             chunks[chunk_id] = chunk
             rejected.update(attempt for attempt in stored[chunk_id] if attempt.attempt != chunk.attempt)
