@@ -20,7 +20,7 @@ def _leading_to(target: State) -> set[str]:
 
 
 def test_a_chunk_goes_through_every_state_in_order():
-    path = [State.STAGING, State.VERIFIED, State.PUBLISHED, State.PURGING, State.PURGED, State.EXPIRED]
+    path = [State.STAGING, State.VERIFIED, State.PUBLISHED, State.PURGING, State.PURGED, State.EXPIRING, State.EXPIRED]
     assert reduce(Chunk.become, path, PLANNED).state is State.EXPIRED
 
 
@@ -31,7 +31,8 @@ def test_a_chunk_goes_through_every_state_in_order():
         (State.PUBLISHED, {"verified", "needs_recovery"}),
         (State.PURGING, {"published", "purging", "needs_recovery"}),
         (State.PURGED, {"purging"}),
-        (State.EXPIRED, {"purged"}),
+        (State.EXPIRING, {"purged"}),
+        (State.EXPIRED, {"expiring"}),
         # A failed attempt's files are removed, so nothing that rows were deleted for may fail.
         (State.FAILED, {"planned", "staging", "verified"}),
     ],

@@ -32,7 +32,10 @@ def attempt_of(chunk: Chunk) -> Attempt:
 
 
 class Archive:
-    """`catching_up.survey` fills `chunks`, each one's current revision by id, and `rejected`, the other manifests."""
+    """`catching_up.survey` fills `chunks`, each one's current revision by id, and `rejected`, the other manifests.
+
+    It also fills `expired`, by id and revision, with those that have a tombstone. They count only the rows that went.
+    """
 
     def __init__(self, policy: Policy, stream: Stream, journal: Journal, ledger: Ledger) -> None:
         self.policy = policy
@@ -42,6 +45,7 @@ class Archive:
         self.store = journal.store
         self.chunks: dict[str, Chunk] = {}
         self.rejected: set[Attempt] = set()
+        self.expired: dict[tuple[str, int], Chunk] = {}
         self._forms: dict[str, Form] = {}
         self._turn = threading.Lock()
         self.remembered_manifest = lru_cache(256)(self.manifest)

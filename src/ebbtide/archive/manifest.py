@@ -3,6 +3,7 @@
 import hashlib
 import json
 from datetime import date, datetime
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict
@@ -11,6 +12,7 @@ from ebbtide.archive.layout import Attempt
 from ebbtide.errors import DamageError
 from ebbtide.ledger.journal import FORMAT_VERSION, check_format
 from ebbtide.sources.batch import ROOT
+from ebbtide.sources.clock import Clock
 from ebbtide.sources.tables import Definition, schema_of
 
 
@@ -50,7 +52,10 @@ class Predecessor(_Record):
 
 
 class Manifest(_Record):
-    """`bounds` are the first and last instant among the rows, in microseconds since 1970."""
+    """`bounds` are the first and last instant among the rows, in microseconds since 1970.
+
+    A `remainder` has the held rows of an expired revision, and counts only once a tombstone names it.
+    """
 
     format_version: int = FORMAT_VERSION
     stream: str
@@ -58,6 +63,7 @@ class Manifest(_Record):
     revision: int
     attempt: str
     predecessor: Predecessor | None
+    remainder: bool = False
     run: str
     journal_number: int
     published_at: str
@@ -71,6 +77,11 @@ class Manifest(_Record):
     bounds: tuple[int, int] | None
     form: str
     files: tuple[Part, ...]
+
+    @property
+    def clock(self) -> Clock:
+        """Reads the time of its rows as it was read when they were exported."""
+        return Clock.of(self.files[0].table, self.time.column, self.time.unit, ZoneInfo(self.time.timezone))
 
     def encode(self) -> bytes:
         return self.model_dump_json(indent=1).encode() + b"\n"

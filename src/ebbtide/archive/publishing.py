@@ -10,18 +10,23 @@ from functools import cached_property
 
 import pyarrow.compute as pc
 
-from ebbtide.archive import catching_up, index
+from ebbtide.archive import catching_up, index, tombstones
 from ebbtide.archive.archive import Archive, Contents, attempt_of
 from ebbtide.archive.layout import chunk_id, number_of
 from ebbtide.archive.manifest import Manifest, Part, Predecessor, Time
 from ebbtide.archive.sweeping import Sweeper
 from ebbtide.errors import EbbtideError, StoreError
-from ebbtide.ledger import Chunk, Kind, Lease, State, checkpoints, timestamp
-from ebbtide.ledger.chunks import LIVE
+from ebbtide.ledger import Chunk, Entry, Kind, Lease, State, checkpoints, timestamp
+from ebbtide.ledger.chunks import LIVE, UNFINISHED
 from ebbtide.ledger.marks import Mark, Marks
 from ebbtide.sources.batch import DEPTH, OWNER
-from ebbtide.sources.clock import EPOCH, MICROSECOND
+from ebbtide.sources.clock import EPOCH, MICROSECOND, Clock
 from ebbtide.sources.family import Family
+
+
+def _bounds(clock: Clock, contents: Contents) -> tuple[int, int]:
+    extremes = pc.min_max(clock.instants(contents.batch.root)).as_py()
+    return extremes["min"], extremes["max"]
 
 
 class Publisher:
@@ -33,8 +38,10 @@ class Publisher:
         self.archive = archive
         self.lease = lease
         self._family = family
-        self._assert_exclusive = assert_exclusive
-        self._sweeper = Sweeper(archive, family)
+        self.assert_exclusive = assert_exclusive
+        self._sweeper = Sweeper(
+            archive, {m.name: m.table.definition for m in family.members.values()} if family else {}
+        )
         self._advanced: set[str] = set()
         self._last_numbers: dict[date, int] = {}
 
@@ -53,33 +60,32 @@ class Publisher:
         """Bring the ledger up to what the store says."""
         archive = self.archive
         recorded = {chunk.attempt: chunk for chunk in catching_up.survey(archive)}
-        changed = [chunk for chunk in archive.chunks.values() if recorded.get(chunk.attempt) != chunk]
+        known = {chunk.attempt: chunk for chunk in (*archive.chunks.values(), *archive.expired.values())}
+        changed = [chunk for chunk in known.values() if recorded.get(chunk.attempt) != chunk]
         # Whoever published these may have been killed before it synced their folder.
-        for chunk in {chunk.period: chunk for chunk in changed if chunk.state is not State.PURGED}.values():
+        for chunk in {chunk.period: chunk for chunk in changed if chunk.state in UNFINISHED}.values():
             if archive.store.keys((manifest := attempt_of(chunk).manifest).rpartition("/")[0]):
                 archive.store.sync(manifest)
-        outdated = [
-            c for c in recorded.values() if c.state in LIVE and not catching_up.is_current(archive, attempt_of(c))
-        ]
+        outdated = [chunk for chunk in recorded.values() if chunk.state in LIVE and chunk.attempt not in known]
         if changed or outdated:
             archive.ledger.save(self.lease, *changed, *(chunk.become(State.SUPERSEDED) for chunk in outdated))
         if any(chunk.state in (State.STAGING, State.VERIFIED, State.FAILED) for chunk in recorded.values()):
             archive.ledger.drop_attempts(self.lease, (State.STAGING, State.VERIFIED, State.FAILED))
-        for chunk in archive.chunks.values():
+        for chunk in known.values():
             self._last_numbers[chunk.period] = max(number_of(chunk.id), self._last_numbers.get(chunk.period, 0))
 
     def sweep(self) -> None:
-        self._sweeper.sweep(self._assert_exclusive)
+        self._sweeper.sweep(self.assert_exclusive)
         self.archive.journal.sweep()
 
     def hand_over(self) -> None:
         """Put the checkpoints of unfinished purges in the journal. No deleting transaction may follow."""
         archive = self.archive
-        for chunk in (archive.chunks[name] for name in sorted(self._advanced)):
+        for chunk in (archive.chunks[name] for name in sorted(self._advanced & archive.chunks.keys())):
             if chunk.marks and chunk.state is not State.NEEDS_RECOVERY:
                 as_of = archive.journal.number
                 # Nobody else can have begun a purge by that entry, if the lock is still held after it.
-                self._assert_exclusive()
+                self.assert_exclusive()
                 body = checkpoints.body_of(chunk, as_of)
                 archive.journal.append(Kind.CHECKPOINT, chunk.stream, run=self.lease.run_id, **body)
 
@@ -100,7 +106,21 @@ class Publisher:
         self._sweeper.discard(attempt_of(old))
         return chunk
 
-    def _publish(self, chunk: Chunk, contents: Contents, old: Chunk | None) -> Chunk:
+    def set_aside(self, old: Chunk, held: Contents) -> Chunk:
+        """Write the remainder of a purged chunk. It is no part of the archive until `bury` gets its tombstone."""
+        planned = replace(old, revision=old.revision + 1, attempt=secrets.token_hex(6), run_id=self.lease.run_id)
+        return self._publish(replace(planned, state=State.PLANNED), held, old, remainder=True)
+
+    def bury(self, entry: Entry) -> Chunk:
+        """Record a tombstone, or the end of its work. Gives the expired revision."""
+        archive, (gone, *remainder) = self.archive, tombstones.records_in(entry)
+        archive.ledger.save(self.lease, gone, *remainder)
+        archive.expired[gone.id, gone.revision] = gone
+        archive.chunks.pop(gone.id, None)
+        archive.chunks |= {chunk.id: chunk for chunk in remainder}
+        return gone
+
+    def _publish(self, chunk: Chunk, contents: Contents, old: Chunk | None, remainder: bool = False) -> Chunk:
         archive, name = self.archive, attempt_of(chunk)
         form = archive.form(archive.stream.format)
         chunk = self.save(chunk.become(State.STAGING))
@@ -114,6 +134,12 @@ class Publisher:
                 )
                 parts.append(form.stage(part, rows, name.staged(number)))
             manifest = self._describe(chunk, contents, parts, old)
+            if old and remainder:
+                # Its rows were archived when they were: a rewrite must not begin their `keep` again.
+                bounds = _bounds(manifest.clock, contents)
+                manifest = manifest.model_copy(
+                    update={"remainder": True, "published_at": old.published_at, "bounds": bounds}
+                )
             encoded = manifest.encode()
             record = catching_up.record_of(manifest, hashlib.sha256(encoded).hexdigest())
             facts = {
@@ -128,10 +154,12 @@ class Publisher:
                 archive.store.delete(name.manifest)
                 raise StoreError(f"{name.manifest} did not read back as it was written; check the store's disk.")
             # Whoever takes the lock after this removes the staged manifest first, so the rename would fail.
-            self._assert_exclusive()
+            self.assert_exclusive()
             archive.store.commit(name.manifest, name.staged(0))
             # And whoever takes it after this is sure to see the manifest.
-            self._assert_exclusive()
+            self.assert_exclusive()
+            if remainder:
+                return chunk
             chunk = self.save(chunk.become(State.PUBLISHED), *([old.become(State.SUPERSEDED)] if old else []))
         except Exception as error:
             with suppress(EbbtideError):
@@ -150,7 +178,6 @@ class Publisher:
             return archive.manifest(old).model_copy(update=identity | {"predecessor": predecessor})
         assert self._family
         clock = self._family.clock
-        extremes = pc.min_max(clock.instants(contents.batch.root)).as_py()
         return Manifest(
             stream=stream.name,
             chunk=chunk.id,
@@ -162,6 +189,6 @@ class Publisher:
             starts_at=(EPOCH + chunk.starts_at * MICROSECOND).replace(tzinfo=UTC),
             ends_at=(EPOCH + chunk.ends_at * MICROSECOND).replace(tzinfo=UTC),
             basis=chunk.basis,
-            bounds=(extremes["min"], extremes["max"]),
+            bounds=_bounds(clock, contents),
             **identity,  # type: ignore[arg-type]
         )

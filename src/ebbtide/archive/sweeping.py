@@ -4,22 +4,30 @@ A process can be frozen between deciding and deleting, and wake after another ha
 deletes an attempt that no later run could accept.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from ebbtide.archive import catching_up, index
+from ebbtide.archive.abandoning import give_up
 from ebbtide.archive.archive import Archive, attempt_of
 from ebbtide.archive.layout import Attempt
 from ebbtide.archive.manifest import Manifest, Part
 from ebbtide.errors import DamageError
 from ebbtide.ledger import Chunk
-from ebbtide.sources.family import Family
+from ebbtide.sources.tables import Definition
+
+
+def is_remainder(archive: Archive, attempt: Attempt) -> bool:
+    try:
+        return Manifest.decode(archive.store.read(attempt.manifest), attempt, None).remainder
+    except DamageError:
+        return False
 
 
 class Sweeper:
-    def __init__(self, archive: Archive, family: Family | None) -> None:
+    def __init__(self, archive: Archive, members: Mapping[str, Definition]) -> None:
         self._archive = archive
         self._store = archive.store
-        self._members = list(family.members.values()) if family else []
+        self._members = members
 
     def sweep(self, assert_exclusive: Callable[[], None]) -> None:
         """Needs the lock in the source, and a survey made under it."""
@@ -32,7 +40,8 @@ class Sweeper:
             if catching_up.is_current(archive, attempt):
                 self._clear_staging(attempt)
             elif attempt in archive.rejected:
-                if catching_up.is_redundant(archive, attempt):
+                # The writer of a remainder may yet journal its tombstone, so only an expiry removes one.
+                if not is_remainder(archive, attempt) and catching_up.is_redundant(archive, attempt):
                     self.discard(attempt)
             else:
                 self.discard_unpublished(attempt)
@@ -55,7 +64,7 @@ class Sweeper:
     def discard_unpublished(self, attempt: Attempt) -> bool:
         """The staged manifest goes first: its writer, should it wake, then has nothing to rename."""
         self._store.delete(attempt.staged(0))
-        if attempt.manifest in self._store.keys(attempt.manifest.rpartition("/")[0]):
+        if not give_up(self._archive, attempt):
             return False
         self.discard(attempt)
         return True
@@ -76,9 +85,9 @@ class Sweeper:
 
     def _discard_unlisted(self, attempt: Attempt) -> None:
         form = self._archive.form(self._archive.stream.format)
-        for member in self._members:
-            key = attempt.part(member.name, form.suffix)
-            form.discard(part := Part(child=member.name, key=key, table=member.table.definition))
+        for member, table in self._members.items():
+            key = attempt.part(member, form.suffix)
+            form.discard(part := Part(child=member, key=key, table=table))
             # The policy may have named another format then.
             for other in self._store.keys(key.rpartition("/")[0]):
                 if Attempt.named_by(other) == attempt:

@@ -13,6 +13,8 @@ class State(StrEnum):
     PUBLISHED = "published"
     PURGING = "purging"
     PURGED = "purged"
+    # It has its tombstone, and may still have files.
+    EXPIRING = "expiring"
     EXPIRED = "expired"
     FAILED = "failed"
     NEEDS_RECOVERY = "needs_recovery"
@@ -26,10 +28,12 @@ _NEXT = {
     State.PUBLISHED: {State.PURGING, State.NEEDS_RECOVERY, State.SUPERSEDED},
     State.PURGING: {State.PURGING, State.PURGED, State.NEEDS_RECOVERY, State.SUPERSEDED},
     State.NEEDS_RECOVERY: {State.NEEDS_RECOVERY, State.PUBLISHED, State.PURGING, State.SUPERSEDED},
-    State.PURGED: {State.EXPIRED, State.SUPERSEDED},
+    State.PURGED: {State.EXPIRING, State.SUPERSEDED},
+    State.EXPIRING: {State.EXPIRED},
 }
 UNFINISHED = (State.PUBLISHED, State.PURGING, State.NEEDS_RECOVERY)
 LIVE = (*UNFINISHED, State.PURGED)
+GONE = (State.EXPIRING, State.EXPIRED)
 
 
 @dataclass(frozen=True, slots=True)

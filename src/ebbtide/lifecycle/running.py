@@ -249,6 +249,7 @@ class _Unit:
         publisher = stack.enter_context(
             exclusive(archive, family, deleter, workspace.run_id, self._leases.get(stream.name))
         )
+        stack.enter_context(gate.holds.answering(deleter.assert_alive, workspace.run_id))
         self._leases[stream.name] = publisher.lease
         workspace.ledger.start_run(workspace.run_id, stream.name, workspace.started_at)
         calendar, reader = policy.calendar(stream), connect()

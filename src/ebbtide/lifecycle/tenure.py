@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ebbtide.archive import Archive
+from ebbtide.archive.claims import refuse_if_claimed
 from ebbtide.archive.publishing import Publisher
 from ebbtide.errors import DamageError, EbbtideError, LockedError, StoreError
 from ebbtide.ledger import Lease
@@ -20,9 +21,12 @@ _PATIENCE_SECONDS = 2.0
 
 @contextmanager
 def exclusive(
-    archive: Archive, family: Family, deleter: Session, run_id: str, lease: Lease | None = None
+    archive: Archive, family: Family, deleter: Session, run_id: str, lease: Lease | None = None, claimed: bool = False
 ) -> Iterator[Publisher]:
-    """The stream's records, caught up. Pass the `lease` already held when taking the lock again."""
+    """The stream's records, caught up. Pass the `lease` already held when taking the lock again.
+
+    Unless the caller has `claimed` the stream itself, an expiry that is going on without the source keeps it out.
+    """
     name, ledger = archive.stream.name, archive.ledger
     give_up = time.monotonic() + _PATIENCE_SECONDS * (5 if lease else 1)
     for member in family.deletion_order[::-1]:
@@ -30,6 +34,8 @@ def exclusive(
             if time.monotonic() > give_up:
                 raise LockedError(f"Another Ebbtide process is working on {member.table.name}; wait for it to finish.")
             time.sleep(0.05)
+    if archive.stream.keep and not claimed:
+        refuse_if_claimed(archive.store, name)
     if lease:
         ledger.renew(lease)
     else:

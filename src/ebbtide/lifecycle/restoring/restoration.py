@@ -13,6 +13,7 @@ from ebbtide.archive.publishing import Publisher
 from ebbtide.errors import DamageError, EbbtideError, PolicyError, StoppedError
 from ebbtide.guards.admission import bind
 from ebbtide.guards.control import Control
+from ebbtide.guards.holds import HoldWatch
 from ebbtide.guards.pins import pin
 from ebbtide.ledger import Chunk, Kind
 from ebbtide.lifecycle.pipeline import ahead
@@ -96,9 +97,12 @@ class _Restoration:
         family = bind(archive.policy, archive.stream, session) if into is None else None
         if family and self.options.execute:
             self.publisher = self.stack.enter_context(exclusive(archive, family, session, self.workspace.run_id))
+            watch = HoldWatch(archive.journal, archive.stream.name)
+            self.stack.enter_context(watch.answering(session.assert_alive, self.workspace.run_id))
         else:
             catching_up.survey(archive)
         self.selector = Selector(archive, self.selection)
+        self.outcome.expired_rows = sum(chunk.rows for chunk in self.selector.expired)
         if into is None:
             return family
         if not self.selector.chunks:

@@ -63,15 +63,17 @@ class Selector:
         self._archive = archive
         self.where = selection.where
         self._start, self._end = selection.instants(archive.policy.zone)
+
+        def is_chosen(chunk: Chunk) -> bool:
+            overlaps = chunk.ends_at > self._start and chunk.starts_at < self._end
+            return overlaps and (not selection.chunks or chunk.id in selection.chunks)
+
+        self.expired = list(filter(is_chosen, archive.expired.values()))
+        if gone := [c.id for c in self.expired if selection.chunks and c.id not in archive.chunks]:
+            raise PolicyError(f"Chunk {gone[0]} of {archive.stream.name} has expired, and its rows are gone for good.")
         if unknown := [chunk_id for chunk_id in selection.chunks if chunk_id not in archive.chunks]:
             raise PolicyError(f"{archive.stream.name} has no chunk {unknown[0]}; `ebbtide status --chunks` lists them.")
-        self.chunks = [
-            chunk
-            for chunk in archive.in_order()
-            if chunk.ends_at > self._start
-            and chunk.starts_at < self._end
-            and (not selection.chunks or chunk.id in selection.chunks)
-        ]
+        self.chunks = list(filter(is_chosen, archive.in_order()))
         self.shapes: dict[str, Shape] = {}
         self._generations: list[Definition] = []
         latest = None

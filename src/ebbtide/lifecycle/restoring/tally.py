@@ -74,6 +74,8 @@ class StreamRestore(Outcome, Tally):
     table: str = ""
     chunks: int = 0
     rows: int = 0
+    # Of the chosen periods or chunks, and so beyond any restore.
+    expired_rows: int = 0
     losses: dict[str, str] = field(default_factory=dict)
     insert_triggers: bool = False
     pinned_until: datetime | None = None
