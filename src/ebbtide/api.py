@@ -16,6 +16,8 @@ from ebbtide.policy import Duration, Policy, load_policy
 if TYPE_CHECKING:
     from ebbtide.lifecycle.approving import StreamApproval
     from ebbtide.lifecycle.checking import StreamCheck
+    from ebbtide.lifecycle.drafting import Draft
+    from ebbtide.lifecycle.explaining import StreamChanges, StreamExplanation
     from ebbtide.lifecycle.pausing import StreamPause
     from ebbtide.lifecycle.planning import StreamPlan
     from ebbtide.lifecycle.rebuilding import StreamRebuild
@@ -48,7 +50,19 @@ class Ebbtide:
     """
 
     def __init__(self, policy: Policy | os.PathLike[str] | str | None = None) -> None:
-        self.policy = policy if isinstance(policy, Policy) else load_policy(os.fspath(policy) if policy else None)
+        self._policy = policy if isinstance(policy, Policy) else load_policy(os.fspath(policy) if policy else None)
+
+    @property
+    def policy(self) -> Policy:
+        """As it applies today: an exception can end while this object lives."""
+        return self._policy.as_of_today()
+
+    @staticmethod
+    def init(url: str, path: os.PathLike[str] | str | None = None) -> "Draft":
+        """Look at a database, read-only, and write a new policy file with every stream commented out."""
+        from ebbtide.lifecycle.drafting import init
+
+        return init(url, os.fspath(path) if path else None)
 
     def check(self, *streams: str) -> "Result[StreamCheck]":
         """Validate the policy against the live sources and stores."""
@@ -64,12 +78,42 @@ class Ebbtide:
         with Workspace(self.policy) as workspace:
             return plan(workspace, streams, _limit(before), finish_only)
 
-    def approve(self, *streams: str, by: str, reason: str) -> "Result[StreamApproval]":
-        """Record approval of each changed rule, making the store if it is new."""
+    def request(
+        self, *streams: str, by: str, reason: str, basis: str | None = None, count: bool = True
+    ) -> "Result[StreamApproval]":
+        """Ask for approval of each changed rule, making the store if it is new."""
+        from ebbtide.lifecycle.approving import request
+
+        with Workspace(self.policy, writing=True) as workspace:
+            return request(workspace, streams, by, reason, basis, count)
+
+    def approve(self, *streams: str, by: str, reason: str, count: bool = True) -> "Result[StreamApproval]":
+        """Record approval of each changed rule, making the store if it is new. `count` finds its impact first."""
         from ebbtide.lifecycle.approving import approve
 
         with Workspace(self.policy, writing=True) as workspace:
-            return approve(workspace, streams, by, reason)
+            return approve(workspace, streams, by, reason, count)
+
+    def review(self, *streams: str, count: bool = True) -> "Result[StreamApproval]":
+        """What `approve` would show. Records nothing."""
+        from ebbtide.lifecycle.approving import review
+
+        with Workspace(self.policy) as workspace:
+            return review(workspace, streams, count)
+
+    def changes(self, *streams: str) -> "Result[StreamChanges]":
+        """Every request and approval, oldest first."""
+        from ebbtide.lifecycle.explaining import list_changes
+
+        with Workspace(self.policy) as workspace:
+            return list_changes(workspace, streams)
+
+    def explain(self, *streams: str, day: date | None = None) -> "Result[StreamExplanation]":
+        """How long rows from `day` (today by default) are kept, why, and who decided. Asks no source."""
+        from ebbtide.lifecycle.explaining import explain
+
+        with Workspace(self.policy) as workspace:
+            return explain(workspace, streams, _day(day))
 
     def run(
         self,

@@ -1,3 +1,4 @@
+import os
 import re
 import shlex
 from pathlib import Path
@@ -32,7 +33,7 @@ def test_every_command_and_option_is_documented(name, command):
 def test_every_exit_code_cause_and_library_call_is_documented():
     kinds = [kind for kind in vars(errors).values() if isinstance(kind, type) and issubclass(kind, Exception)]
     expected = [f"| {code} |" for code in Exit] + [f"`{kind.cause}`" for kind in kinds]
-    expected += [f"`{name}(" for name in vars(Ebbtide) if not name.startswith("_")]
+    expected += [f"`{name}(" for name, call in vars(Ebbtide).items() if callable(call) and name[0] != "_"]
     assert [each for each in expected if each not in COMMANDS] == []
 
 
@@ -46,10 +47,11 @@ def test_the_readme_leads_to_a_first_archive(db, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("EBBTIDE_POLICY", raising=False)
     monkeypatch.setenv("DATABASE_URL", db.url)
-    Path("ebbtide.yaml").write_text(re.findall(r"```yaml\n(.*?)```", section, re.DOTALL)[0])
-    online = []
+    online, policy = [], Path("ebbtide.yaml")
     for line in re.findall(r"^ebbtide (.*)", section, re.MULTILINE):
-        assert main(shlex.split(line, comments=True)) == 0, line
+        assert main([os.path.expandvars(word) for word in shlex.split(line, comments=True)]) == 0, line
+        if line.startswith("init"):
+            policy.write_text(re.sub(r"(?m)^  # ", "  ", policy.read_text()).replace("purge: false", "purge: true"))
         online.append(db.count("api_log"))
     assert min(online) == 5 and len(Project(tmp_path, db).archived("api_log")) == 60
     assert db.difference("api_log", copy) == 0

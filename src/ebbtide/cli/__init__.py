@@ -12,7 +12,24 @@ from typing import Annotated, NoReturn
 import typer
 
 import ebbtide
-from ebbtide.cli import approve, check, demo, get, ledger, pause, plan, query, reindex, restore, run, status, verify
+from ebbtide.cli import (
+    approve,
+    check,
+    demo,
+    explain,
+    get,
+    init,
+    ledger,
+    pause,
+    plan,
+    query,
+    reindex,
+    restore,
+    run,
+    schema,
+    status,
+    verify,
+)
 from ebbtide.cli.output import print_error, say
 
 _PLAIN = {"rich_markup_mode": None, "add_completion": False, "pretty_exceptions_enable": False, "no_args_is_help": True}
@@ -20,9 +37,14 @@ _PLAIN = {"rich_markup_mode": None, "add_completion": False, "pretty_exceptions_
 app = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]}, **_PLAIN)  # type: ignore[arg-type]
 for command in (
     demo.demo,
+    init.init,
+    schema.schema,
     check.check,
     plan.plan,
+    approve.request,
     approve.approve,
+    explain.changes,
+    explain.explain,
     run.run,
     status.status,
     pause.pause,

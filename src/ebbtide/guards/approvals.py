@@ -1,6 +1,7 @@
 """Nothing is archived or deleted under a rule that nobody has approved."""
 
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 from ebbtide.errors import UnapprovedError
@@ -18,11 +19,25 @@ class Change:
 def changes(policy: Policy, stream: Stream, journal: Journal | None) -> list[Change]:
     """How the policy's rule differs from the last approved one."""
     approval = journal.latest(stream.name, Kind.APPROVAL) if journal else None
-    before, after = approval.body["rule"] if approval else {}, policy.rule(stream)
+    return differences(approval.body["rule"] if approval else {}, policy.rule(stream), policy.today)
+
+
+def differences(before: dict[str, Any], after: dict[str, Any], day: date) -> list[Change]:
+    before, after = _in_force(before, day), _in_force(after, day)
     return [Change(key, before.get(key), after.get(key)) for key in after | before if before.get(key) != after.get(key)]
 
 
+def _in_force(rule: dict[str, Any], day: date) -> dict[str, Any]:
+    """The standing terms were approved with the exception, so neither its end nor tidying it away is a change."""
+    if "exception" not in rule or rule["exception"]["until"] >= day.isoformat():
+        return rule
+    spent = ("exception",) if "keep" in rule else ("exception", "expiry_grace")
+    return {key: value for key, value in rule.items() if key not in spent}
+
+
 def require_approval(policy: Policy, stream: Stream, journal: Journal | None) -> None:
+    if stream.exception and stream is not stream.standing and policy.today > stream.exception.until:
+        raise UnapprovedError(f"The exception for {stream.name} ended after this command began; run it again.")
     if not (found := changes(policy, stream, journal)):
         return
     if journal is None:
@@ -32,6 +47,6 @@ def require_approval(policy: Policy, stream: Stream, journal: Journal | None) ->
     else:
         state = f"has changed since it was approved ({', '.join(change.key for change in found)})"
     raise UnapprovedError(
-        f"The rule for {stream.name} {state}; review it with `ebbtide plan`, "
+        f"The rule for {stream.name} {state}; review it with `ebbtide approve --dry-run`, "
         f"then run `ebbtide approve {stream.name} --by NAME --reason TEXT`."
     )

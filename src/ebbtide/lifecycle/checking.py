@@ -15,6 +15,7 @@ from ebbtide.lifecycle.boundaries import cutoff_of, may_purge
 from ebbtide.lifecycle.results import Outcome, Result
 from ebbtide.lifecycle.workspace import Workspace
 from ebbtide.policy import Stream
+from ebbtide.policy.conflicts import conflicts
 from ebbtide.sources import Session
 from ebbtide.sources.family import Family, enclosed
 from ebbtide.stores import open_store
@@ -31,7 +32,7 @@ class StreamCheck(Outcome):
 def check(workspace: Workspace, names: Sequence[str]) -> Result[StreamCheck]:
     result, throttled = Result[StreamCheck](), cache(partial(reason_to_wait, workspace.policy))
     for stream in workspace.streams(names):
-        outcome = result.streams[stream.name] = StreamCheck()
+        outcome = result.streams[stream.name] = StreamCheck(warnings=conflicts(workspace.policy, stream))
         with outcome.recording():
             _check_source(workspace, stream, outcome)
             if reason := throttled(stream.source):

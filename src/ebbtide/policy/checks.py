@@ -57,6 +57,8 @@ def _check_references(policy: Policy, stream: Stream) -> None:
     place = ("streams", stream.name)
     _require("source", stream.source, policy.sources, *place, "source")
     _require("store", stream.store, policy.stores, *place, "store")
+    for index, name in enumerate(stream.describes):
+        _require("stream", name, policy.streams, *place, "describes", index)
     if stream.archive_table:
         _require("source", stream.archive_table.source, policy.sources, *place, "archive_table", "source")
 

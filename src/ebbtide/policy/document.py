@@ -31,8 +31,8 @@ class _Node:
         self.lines.update({(key, *place): inner for place, inner in child.lines.items()})
 
 
-def read_document(path: Path) -> tuple[Any, Locator]:
-    content = _read(path)
+def read_document(path: Path, content: bytes | None = None) -> tuple[Any, Locator]:
+    content = _read(path) if content is None else content
     try:
         root = _Builder(path, yaml.parse(content, Loader=_LOADER)).document()
     except yaml.MarkedYAMLError as error:
@@ -48,7 +48,10 @@ def _read(path: Path) -> bytes:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except FileNotFoundError:
-        raise PolicyError(f"There is no policy at {path}; name one with --policy or EBBTIDE_POLICY.") from None
+        raise PolicyError(
+            f"There is no policy at {path}; name one with --policy or EBBTIDE_POLICY, "
+            "or draft one with `ebbtide init URL`."
+        ) from None
     except OSError as error:
         raise PolicyError(f"The policy {path} cannot be read: {error.strerror}.") from None
     if len(content) > MAX_BYTES:

@@ -34,13 +34,18 @@ _EXPECTED = {
 }
 
 
-def load_policy(path: Path | str | None = None) -> Policy:
+def policy_path(path: Path | str | None) -> Path:
     path = path or os.environ.get("EBBTIDE_POLICY") or "ebbtide.yaml"
     if "://" in str(path):
         raise PolicyError("The policy is a file, not a URL; give its path.")
     # A linked file keeps its own folder: Kubernetes links mounted files into folders that change.
-    path = Path(path).parent.resolve() / Path(path).name
-    document, locator = read_document(path)
+    return Path(path).parent.resolve() / Path(path).name
+
+
+def load_policy(path: Path | str | None = None, content: bytes | None = None) -> Policy:
+    """With `content`, the file is not read, and only says where relative paths start."""
+    path = policy_path(path)
+    document, locator = read_document(path, content)
     with locator.at():
         _check_version(document)
         written = _validate(PolicyFile, document)
@@ -54,6 +59,7 @@ def load_policy(path: Path | str | None = None) -> Policy:
         path=path,
         timezone=written.timezone,
         purge=written.purge,
+        second_approver=written.second_approver,
         sources=written.sources,
         stores=written.stores,
         streams=streams,
@@ -65,7 +71,7 @@ def load_policy(path: Path | str | None = None) -> Policy:
     )
     with locator.at():
         check_policy(policy)
-    return policy
+    return policy.as_of_today()
 
 
 def _check_version(document: Any) -> None:
@@ -74,6 +80,8 @@ def _check_version(document: Any) -> None:
         raise Fault("this is not a policy, which has the keys version, sources, stores and streams")
     if document.get("version", "1") != "1":
         raise Fault("this release of Ebbtide reads only 'version: 1'", "version")
+    if document.get("streams") == "":
+        raise Fault("there is no stream yet; uncomment or add one", "streams")
 
 
 def _stream(name: str, written: PolicyFile) -> Stream:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar
@@ -29,6 +30,7 @@ class Policy:
     path: Path
     timezone: str
     purge: bool
+    second_approver: bool
     sources: dict[str, SourceSettings]
     stores: dict[str, StoreSettings]
     streams: dict[str, Stream]
@@ -45,6 +47,19 @@ class Policy:
     @property
     def zone(self) -> ZoneInfo:
         return ZoneInfo(self.timezone)
+
+    @property
+    def today(self) -> date:
+        return datetime.now(self.zone).date()
+
+    def day_of(self, timestamp: str) -> date:
+        return datetime.fromisoformat(timestamp).astimezone(self.zone).date()
+
+    def as_of_today(self) -> "Policy":
+        """With each stream's `hot` and `keep` as its exception, if it has not ended, makes them."""
+        if not any(stream.exception for stream in self.streams.values()):
+            return self
+        return replace(self, streams={name: stream.on(self.today) for name, stream in self.streams.items()})
 
     @property
     def state_dir(self) -> Path:
@@ -111,8 +126,9 @@ class Policy:
         """What an approval covers, as canonical JSON values."""
         group = self.group_of(stream.name)
         return canonical_rule(
-            stream,
+            stream.standing,
             self.sources[stream.source],
+            second_approver=self.second_approver,
             timezone=self.timezone,
             group=self.groups[group] if group else (),
             source=self.source_address(stream.source).identity,

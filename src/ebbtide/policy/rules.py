@@ -6,19 +6,23 @@ Approvals in existing journals are compared with this, so a key that is added la
 from typing import Any
 
 from ebbtide.policy.settings import SourceSettings
-from ebbtide.policy.streams import Child, Keep, Stream
+from ebbtide.policy.streams import Child, Departure, Keep, Stream
+
+_TERMS = ("hot", "keep", "expiry_grace", "exception", "where", "blocked_by", "children", "on_conflict")
 
 
 def canonical_rule(
     stream: Stream,
     settings: SourceSettings,
     *,
+    second_approver: bool,
     timezone: str,
     group: tuple[str, ...],
     source: str,
     store: str,
     archive_source: str | None,
 ) -> dict[str, Any]:
+    expires = stream.keep or (stream.exception and stream.exception.keep)
     return _present(
         source=source,
         store=store,
@@ -28,7 +32,8 @@ def canonical_rule(
         period=stream.period,
         hot=str(stream.hot or "today"),
         keep=sorted(map(_keep, stream.keep), key=str),
-        expiry_grace=str(stream.expiry_grace or "none") if stream.keep else None,
+        expiry_grace=str(stream.expiry_grace or "none") if expires else None,
+        exception=stream.exception and _exception(stream.exception),
         where=stream.where,
         blocked_by=stream.blocked_by,
         **{"class": stream.data_class},
@@ -43,7 +48,21 @@ def canonical_rule(
         renamed=_sorted(stream.renamed),
         no_hidden_foreign_keys=settings.no_hidden_foreign_keys or None,
         skip_cdc=settings.skip_cdc or None,
+        second_approver=second_approver or None,
     )
+
+
+def with_terms_of(rule: dict[str, Any], stream: Stream) -> Stream:
+    """The stream, with the terms of an earlier rule in place of its own."""
+    written = {key: rule[key] for key in _TERMS if key in rule}
+    basics = {"name": stream.name, "source": stream.source, "store": stream.store, "table": rule["table"]}
+    earlier = Stream.model_validate(basics | {"time": rule["time"]} | written)
+    return stream.standing.model_copy(update={key: getattr(earlier, key) for key in _TERMS})
+
+
+def _exception(departure: Departure) -> dict[str, Any]:
+    terms = {"hot": str(departure.hot or "today"), "keep": sorted(map(_keep, departure.keep), key=str) or "forever"}
+    return {key: terms[key] for key in departure.terms} | {"until": str(departure.until), "reason": departure.reason}
 
 
 def _keep(keep: Keep) -> dict[str, Any]:

@@ -93,6 +93,7 @@ class PolicyFile(Model):
     version: Literal["1"]
     timezone: ZoneName = "UTC"
     purge: Switch = False
+    second_approver: bool = False
     state_dir: Text = ".ebbtide"
     ledger: Text | None = Field(None, repr=False)
     sources: dict[str, SourceSettings] = Field(min_length=1)

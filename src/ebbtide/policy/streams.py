@@ -1,9 +1,10 @@
 """One table's retention rule, and the checks that need nothing but that rule."""
 
 from collections.abc import Iterator
+from datetime import date
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, PrivateAttr, model_validator
 
 from ebbtide.policy.durations import Duration
 from ebbtide.policy.faults import Fault
@@ -87,6 +88,29 @@ class Keep(Model):
         return self.duration.seconds - (hot.seconds if hot and self.counted_from == "row" else 0)
 
 
+Hot = Annotated[Duration | None, _duration_or("today")]
+Keeps = Annotated[tuple[Annotated[Keep, _short_for("for")], ...], BeforeValidator(_keeps)]
+
+
+class Departure(Model):
+    """A stream's `exception`: other terms, through the day `until`."""
+
+    until: Day
+    reason: Text
+    hot: Hot = None
+    keep: Keeps = ()
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("hot", "keep") if key in self.model_fields_set}
+
+    @model_validator(mode="after")
+    def _departs(self) -> Self:
+        if not self.terms:
+            raise Fault("an exception needs its own 'hot' or 'keep'; add one")
+        return self
+
+
 class ArchiveTable(Model):
     source: Identifier
     table: TableName
@@ -104,8 +128,9 @@ class Stream(Model):
     source: Identifier
     table: TableName
     time: Annotated[TimeColumn, _short_for("column")]
-    hot: Annotated[Duration | None, _duration_or("today")]
-    keep: Annotated[tuple[Annotated[Keep, _short_for("for")], ...], BeforeValidator(_keeps)] = ()
+    hot: Hot
+    keep: Keeps = ()
+    exception: Departure | None = None
     expiry_grace: Annotated[Duration | None, _duration_or("none")] = Duration(7, "d")
     since: Day | None = None
     store: Identifier
@@ -115,6 +140,8 @@ class Stream(Model):
     archive_table: ArchiveTable | None = None
     period: Literal["day", "month"] = "day"
     lookup: Identifiers = ()
+    personal: bool = False
+    describes: Identifiers = ()
     owner: Text | None = None
     where: Text | None = None
     blocked_by: Text | None = None
@@ -127,11 +154,42 @@ class Stream(Model):
     pin_for: Length = Duration(7, "d")
     chunk_rows: int = Field(100_000, ge=1, le=1_000_000)
     chunk_bytes: Size = 16 * 1024**2
+    _standing: "Stream | None" = PrivateAttr(None)
+
+    @property
+    def standing(self) -> "Stream":
+        """The stream with the `hot` and `keep` that hold when no exception does."""
+        return self._standing or self
+
+    def on(self, day: date) -> "Stream":
+        standing = self.standing
+        if not standing.exception or day > standing.exception.until:
+            return standing
+        terms = standing.exception.terms
+        if terms.get("keep"):
+            # An exception cannot waive the law.
+            terms["keep"] += tuple(keep for keep in standing.keep if keep.basis == "compliance")
+        departed = standing.model_copy(update=terms)
+        departed._standing = standing
+        return departed
+
+    @property
+    def life_seconds(self) -> float:
+        """Nominally, from a row's time until nothing is left of it."""
+        online = self.hot.seconds if self.hot else 0
+        if self.data_class != "state" and not self.archive:
+            return online
+        return online + max((keep.seconds_beyond(self.hot) for keep in self.keep), default=float("inf"))
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         self._check_class()
         self._check_keep()
+        if self.exception:
+            try:
+                self.on(self.exception.until)._check_keep()
+            except Fault as fault:
+                raise Fault(f"under this exception, '{fault.place[0]}' is wrong: {fault}", "exception") from None
         if self.format == "table" and not self.archive:
             raise Fault("'archive: false' writes no archive table; remove it or 'format: table'", "archive")
         return self
