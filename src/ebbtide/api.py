@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -15,9 +15,11 @@ from ebbtide.policy import Duration, Policy, load_policy
 
 if TYPE_CHECKING:
     from ebbtide.lifecycle.approving import StreamApproval
+    from ebbtide.lifecycle.auditing import AuditEntry, AuditResult
     from ebbtide.lifecycle.checking import StreamCheck
     from ebbtide.lifecycle.drafting import Draft
     from ebbtide.lifecycle.explaining import StreamChanges, StreamExplanation
+    from ebbtide.lifecycle.holding import StreamHolds
     from ebbtide.lifecycle.pausing import StreamPause
     from ebbtide.lifecycle.planning import StreamPlan
     from ebbtide.lifecycle.rebuilding import StreamRebuild
@@ -152,6 +154,57 @@ class Ebbtide:
 
         with Workspace(self.policy) as workspace:
             return set_paused(workspace, streams, False, by, reason)
+
+    def add_hold(
+        self,
+        name: str,
+        *streams: str,
+        first: date | None = None,
+        last: date | None = None,
+        match: Mapping[str, object] | None = None,
+        by: str,
+        reason: str,
+        wait: str = "30s",
+    ) -> "Result[StreamHolds]":
+        """Hold the rows from `first` to `last` that have the values in `match`; with no streams, in all that can.
+
+        Returns without a problem only once no destructive step that missed the hold is under way.
+        """
+        from ebbtide.lifecycle.holding import Request, add, as_texts
+
+        request = Request(name, streams, _day(first), _day(last), as_texts(match or {}), by, reason)
+        with Workspace(self.policy) as workspace:
+            return add(workspace, request, Duration.parse(wait).seconds)
+
+    def release_hold(self, name: str, *, by: str, reason: str) -> "Result[StreamHolds]":
+        """End a hold, on every stream that has it."""
+        from ebbtide.lifecycle.holding import release
+
+        with Workspace(self.policy) as workspace:
+            return release(workspace, name, by, reason)
+
+    def holds(self, *streams: str, values: bool = False) -> "Result[StreamHolds]":
+        """The holds in force; with `values`, also the values that they match."""
+        from ebbtide.lifecycle.holding import list_holds
+
+        with Workspace(self.policy) as workspace:
+            return list_holds(workspace, streams, values)
+
+    def audit(
+        self, *streams: str, kinds: Sequence[str] = (), first: date | None = None, last: date | None = None
+    ) -> "Iterator[AuditEntry]":
+        """The journal's entries, oldest first, read as they are asked for. Damage is raised after the last one."""
+        from ebbtide.lifecycle.auditing import entries
+
+        with Workspace(self.policy) as workspace:
+            yield from entries(workspace, streams, kinds, _day(first), _day(last))
+
+    def verify_audit(self, *, heads: Sequence[str] = ()) -> "AuditResult":
+        """Check each journal against itself, the ledger, the manifests and any hashes that were noted earlier."""
+        from ebbtide.lifecycle.auditing import verify
+
+        with Workspace(self.policy) as workspace:
+            return verify(workspace, heads)
 
     def status(self, *streams: str, chunks: bool = False, offline: bool = False) -> "StatusResult":
         """Boundaries, backlog and blockers. With `offline`, only what the records say."""

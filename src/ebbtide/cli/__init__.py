@@ -14,10 +14,12 @@ import typer
 import ebbtide
 from ebbtide.cli import (
     approve,
+    audit,
     check,
     demo,
     explain,
     get,
+    hold,
     init,
     ledger,
     pause,
@@ -56,6 +58,8 @@ for command in (
     reindex.reindex,
 ):
     app.command()(command)
+app.add_typer(hold.app, name="hold")
+app.add_typer(audit.app, name="audit")
 app.add_typer(ledger.app, name="ledger")
 
 
