@@ -4,10 +4,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import date
 
+from ebbtide.errors import IncompleteError
 from ebbtide.ledger import Chunk, Entry, Journal, Kind, State
 from ebbtide.ledger.chunks import GONE
 
 KINDS = Kind.EXPIRY, Kind.EXPIRY_FINISHED
+
+
+class ExpiredError(IncompleteError):
+    def __init__(self, chunk: Chunk) -> None:
+        super().__init__(f"Chunk {chunk.id} expired while it was being read; give the command again for the rest.")
 
 
 def records_in(entry: Entry) -> list[Chunk]:

@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ebbtide.cli.expire import expiry_lines
 from ebbtide.cli.options import AsJson, Before, FinishOnly, PolicyFile, Streams
 from ebbtide.cli.output import counted, perform, size, stayed, table, verdict
 from ebbtide.cli.plan import plan
@@ -37,7 +38,7 @@ def run(
     policy: PolicyFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Archive and purge what is due: the one thing to schedule.
+    """Archive, purge and expire what is due: the one thing to schedule.
 
     Example: ebbtide run --max-time 2h
     """
@@ -87,6 +88,8 @@ def show(result: "RunResult") -> None:
             print(
                 f"{name}: {counted(done.child_rows_archived, 'child row')} archived, {done.child_rows_purged:,} purged"
             )
+        for line in expiry_lines(done.expired, "destroyed"):
+            print(f"{name}: {line}")
         if done.partitions_emptied:
             print(f"{name}: {counted(len(done.partitions_emptied), 'partition')} emptied at once")
         for note in done.notes:

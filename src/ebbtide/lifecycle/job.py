@@ -28,6 +28,23 @@ class ChunkRun:
 
 
 @dataclass(kw_only=True)
+class Expired:
+    """What an expiry destroyed, or would. `rewritten` chunks kept their held rows, and are not among `chunks`.
+
+    `waiting` counts, by reason, the chunks that are past `keep` and stay.
+    """
+
+    chunks: int = 0
+    rewritten: int = 0
+    rows: int = 0
+    child_rows: int = 0
+    bytes: int = 0
+    first: date | None = None
+    last: date | None = None
+    waiting: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
 class StreamRun(Outcome):
     """Counts are of this run alone. `rows_due` is a figure for progress bars, found only when one is watching."""
 
@@ -48,6 +65,7 @@ class StreamRun(Outcome):
     paused_seconds: float = 0.0
     seconds: float = 0.0
     space: Space | None = None
+    expired: Expired = field(default_factory=Expired)
     partitions_emptied: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     chunks: dict[str, ChunkRun] = field(default_factory=dict)

@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
-from ebbtide.archive import Archive
+from ebbtide.archive import Archive, tombstones
 from ebbtide.errors import DamageError, EbbtideError, PolicyError, TransientError
 from ebbtide.guards.admission import bind
 from ebbtide.lifecycle.boundaries import Boundary
@@ -195,7 +195,10 @@ class _Attempt(ExitStack):
             reach = self._reaches[subject.stream.name]
             reach.online_rows_read += onlines[name].rows.rows if name in onlines else 0
             reach.as_text += sorted(subject.as_text)
-        for reach in self._reaches.values():
+        for name, reach in self._reaches.items():
+            # Last of all, so that it covers every tombstone that a listing has seen.
+            expired = tombstones.expired_before(archive.journal, name) if (archive := archives.get(name)) else None
+            reach.since = max(filter(None, (reach.since, expired)), default=None)
             reach.conclude()
         return Answer(streams=self._reaches, spill=spill, shelf=self._shelf, question=sql, tier=self._options.tier)
 

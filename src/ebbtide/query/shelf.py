@@ -93,8 +93,8 @@ class Shelf:
     def chunks(self, archive: Archive, periods: Periods, fresh: bool = False) -> list[Chunk]:
         """Every purge begins with an entry in the journal, so a listing without a later entry misses no purged row."""
         name, now = archive.stream.name, time.monotonic()
-        begun = archive.journal.latest(name, Kind.PURGE_BEGUN)
-        state = archive.journal.id, begun and begun.sha256, archive.ledger.last_change(name)
+        latest = (archive.journal.latest(name, kind) for kind in (Kind.PURGE_BEGUN, Kind.EXPIRY))
+        state = archive.journal.id, *(entry and entry.sha256 for entry in latest), archive.ledger.last_change(name)
         known = self._listings.get((name, periods))
         if known and not fresh and known[0] == state and now < known[1] + _LISTING_SECONDS:
             return known[2]
