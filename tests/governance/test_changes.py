@@ -84,6 +84,7 @@ def test_a_preview_counts_with_purge_off_and_records_nothing(site):
         ({"blocked_by": "id = 35"}, {}, 30),
         ({}, {"archive": False}, 60),
         ({}, {"keep": "50y"}, 0),
+        ({"archive": False, "keep": "1d"}, {"archive": False, "hot": "1d"}, 0),
     ],
 )
 def test_only_rows_that_the_approved_rule_spares_count_as_new(site, old, new, rows):
@@ -230,3 +231,18 @@ def test_explain_gives_the_dates_the_winning_basis_and_the_approver(site):
 def test_check_warns_when_personal_data_outlives_what_it_describes(site, log, warned):
     site.write({"api_log": log | {"describes": "orders"}, "orders": {"class": "state", "keep": "2y"}})
     assert ["personal data" in warning for warning in ask(site, "check")["warnings"]] == [True] * warned
+
+
+def test_a_hold_shows_in_the_impact_and_the_explanation_without_its_value(site):
+    site.write({"api_log": {}})
+    site.approve()
+    ask(site, "run")
+    scope = ("--stream", "api_log", "--to", "2020-01-02", "--match", "status=failed")
+    ask(site, "hold", "add", "case-1", *scope, "--by", "lee", "--reason", "a dispute")
+    site.write({"api_log": {"keep": "1y", "expiry_grace": "none"}})
+    impact = ask(site, "approve", "--dry-run")["impact"]
+    assert (impact["files_to_destroy"], impact["chunks_held"]) == (4, 2)
+    shown = site.cli("explain", "--date", "2020-01-02").out
+    assert "unless held" in shown and "by lee: a dispute" in shown and "failed" not in shown
+    assert "case-1 outranks `keep` in up to 2 overdue chunks" in shown
+    assert "unless held" not in site.cli("explain", "--date", "2020-01-03").out

@@ -1,5 +1,3 @@
-from importlib.resources import files
-
 from ebbtide.cli.options import AsJson, PolicyFile
 
 
@@ -8,4 +6,6 @@ def schema(policy: PolicyFile = None, as_json: AsJson = False) -> None:
 
     Example: ebbtide schema > ebbtide.schema.json
     """
+    from importlib.resources import files
+
     print(files("ebbtide").joinpath("policy.schema.json").read_text("utf-8"), end="")

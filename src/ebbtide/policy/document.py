@@ -36,7 +36,7 @@ def read_document(path: Path, content: bytes | None = None) -> tuple[Any, Locato
     try:
         root = _Builder(path, yaml.parse(content, Loader=_LOADER)).document()
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(path, error) from None
+        raise _syntax_error(path, error, content) from None
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
         raise error_at(path, line, "this is not UTF-8 or UTF-16 text; save the file as UTF-8") from None
@@ -59,9 +59,11 @@ def _read(path: Path) -> bytes:
     return content
 
 
-def _syntax_error(path: Path, error: yaml.MarkedYAMLError) -> PolicyError:
+def _syntax_error(path: Path, error: yaml.MarkedYAMLError, content: bytes) -> PolicyError:
     # str(error) would quote the offending line, which may hold a password.
     line = error.problem_mark.line + 1 if error.problem_mark else 1
+    if b"".join(content.splitlines()[line - 1 : line]).lstrip().startswith(b"```"):
+        return error_at(path, line, "this is a Markdown code fence; remove the lines that start with ```")
     begun = error.context_mark.line + 1 if error.context_mark else line
     context = f" {error.context} from line {begun}" if error.context and begun != line else ""
     advice = "use plain spaces, not tabs or no-break ones, and put quotes around ${...} and punctuation"

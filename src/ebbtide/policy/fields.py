@@ -79,6 +79,17 @@ def _literal(text: str) -> str:
     return text
 
 
+def _as_it_looks(sql: str) -> str:
+    """Pasted into 'on hold', such a character would make a filter match nothing, and nobody would see why."""
+    if odd := re.search("[\u00a0\u00ad\u2007\u200b\u202f\u2060\ufeff]", sql):
+        problem = f"this has an invisible {unicodedata.name(odd[0]).lower()} at character {odd.start() + 1}"
+    elif re.search("[\u0300-\u036f]", sql) and not unicodedata.is_normalized("NFC", sql):
+        problem = "this has an accent as a separate character, which a database does not take for the accented letter"
+    else:
+        return sql
+    raise Fault(f"{problem}; type it again, or if it is meant, give it by its code in SQL")
+
+
 def _zone_name(name: str) -> str:
     # "localtime" would cut periods differently on each host.
     if name not in ("localtime", "posixrules"):
@@ -111,6 +122,7 @@ def _day(value: Any) -> date:
 
 Text = Annotated[str, AfterValidator(_filled)]
 Identifier = Annotated[Text, AfterValidator(_literal)]
+Condition = Annotated[Text, AfterValidator(_as_it_looks)]
 Identifiers = Annotated[tuple[Identifier, ...], BeforeValidator(one_or_many)]
 TableName = Annotated[Text, BeforeValidator(expanded)]
 ZoneName = Annotated[Text, BeforeValidator(expanded), AfterValidator(_zone_name)]

@@ -1,6 +1,7 @@
 """A loaded policy, and the questions that the rest of Ebbtide asks of it."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
@@ -143,4 +144,5 @@ class Policy:
 
 
 def plain_table_name(table: str) -> str:
-    return re.sub(r'["`]', "", table).casefold()
+    """Names that look alike come out the same, so that a pasted one still protects its table."""
+    return unicodedata.normalize("NFKC", re.sub(r'["`]', "", table)).casefold()

@@ -54,9 +54,8 @@ def canonical_rule(
 
 def with_terms_of(rule: dict[str, Any], stream: Stream) -> Stream:
     """The stream, with the terms of an earlier rule in place of its own."""
-    written = {key: rule[key] for key in _TERMS if key in rule}
-    basics = {"name": stream.name, "source": stream.source, "store": stream.store, "table": rule["table"]}
-    earlier = Stream.model_validate(basics | {"time": rule["time"]} | written)
+    written = {key: rule[key] for key in (*_TERMS, "table", "time", "archive") if key in rule}
+    earlier = Stream.model_validate({"name": stream.name, "source": stream.source, "store": stream.store} | written)
     return stream.standing.model_copy(update={key: getattr(earlier, key) for key in _TERMS})
 
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Pri
 from ebbtide.policy.durations import Duration
 from ebbtide.policy.faults import Fault
 from ebbtide.policy.fields import (
+    Condition,
     Day,
     Identifier,
     Identifiers,
@@ -143,8 +144,8 @@ class Stream(Model):
     personal: bool = False
     describes: Identifiers = ()
     owner: Text | None = None
-    where: Text | None = None
-    blocked_by: Text | None = None
+    where: Condition | None = None
+    blocked_by: Condition | None = None
     data_class: Literal["log", "business", "audit", "financial", "state"] = Field("log", alias="class")
     children: Annotated[dict[str, Child], BeforeValidator(_children)] = Field(default_factory=dict)
     accept_triggers: Identifiers = ()
