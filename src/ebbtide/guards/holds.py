@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from ebbtide.sources import Session
     from ebbtide.sources.family import Family
 
+# A purge works under the first. An expiry works under the second, and under the first if its source is still there.
+SOURCE_LOCK, STORE_CLAIM = "source", "store"
 _LOOK_EVERY_SECONDS = 1.0
 
 
@@ -174,15 +176,17 @@ class HoldWatch:
             yield
 
     @contextmanager
-    def answering(self, assert_locked: Callable[[], None], run_id: str) -> Iterator[None]:
-        """While the source's lock is held, tell a waiting `hold add` that its hold was seen, even during a pause."""
+    def answering(
+        self, assert_locked: Callable[[], None], run_id: str, locks: Sequence[str] = (SOURCE_LOCK,)
+    ) -> Iterator[None]:
+        """While these locks are held, tell a waiting `hold add` that its hold was seen, even during a pause."""
         done = threading.Event()
 
         def listen() -> None:
             while not done.wait(_LOOK_EVERY_SECONDS):
                 # Unanswered, `hold add` says so; the work itself meets the same fault at its next step.
                 with suppress(EbbtideError):
-                    self._answer(assert_locked, run_id)
+                    self._answer(assert_locked, run_id, locks)
 
         listener = threading.Thread(target=listen, daemon=True)
         listener.start()
@@ -192,18 +196,18 @@ class HoldWatch:
             done.set()
             listener.join()
 
-    def _answer(self, assert_locked: Callable[[], None], run_id: str) -> None:
+    def _answer(self, assert_locked: Callable[[], None], run_id: str, locks: Sequence[str]) -> None:
         with self.step() as holds:
-            waiting = {hold.id for hold in holds} - self._answered
-        if waiting:
-            waiting -= seen_holds(self._journal, self._stream)
-        if waiting:
-            # After the holds were read: one that has lost the lock cannot speak for whoever has it now.
+            fresh = {hold.id for hold in holds} - self._answered
+        given = answers(self._journal, self._stream) if fresh else set()
+        if waiting := sorted(each for each in fresh if any((each, lock) not in given for lock in locks)):
+            # After the holds were read: one that has lost a lock cannot speak for whoever has it now.
             assert_locked()
-            self._journal.append(Kind.HOLD_SEEN, self._stream, holds=sorted(waiting), run=run_id)
-        self._answered |= {hold.id for hold in holds}
+            self._journal.append(Kind.HOLD_SEEN, self._stream, holds=waiting, locks=list(locks), run=run_id)
+        self._answered |= fresh
 
 
-def seen_holds(journal: Journal, stream: str) -> set[str]:
-    """The ids of the holds that no step can miss any more."""
-    return {each for entry in journal.entries(stream, Kind.HOLD_SEEN) for each in entry.body["holds"]}
+def answers(journal: Journal, stream: str) -> set[tuple[str, str]]:
+    """Each hold's id, with each lock under which no step can miss it any more."""
+    bodies = (entry.body for entry in journal.entries(stream, Kind.HOLD_SEEN))
+    return {(each, lock) for body in bodies for each in body["holds"] for lock in body["locks"]}

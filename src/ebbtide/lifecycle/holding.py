@@ -2,14 +2,16 @@
 
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 
-from ebbtide.errors import EbbtideError, Exit, PolicyError, UnapprovedError
+from ebbtide.archive.claims import refuse_if_claimed
+from ebbtide.errors import EbbtideError, Exit, LockedError, PolicyError, UnapprovedError
 from ebbtide.guards import held_online
 from ebbtide.guards.admission import bind
-from ebbtide.guards.holds import Hold, Match, active_holds, seen_holds
+from ebbtide.guards.holds import SOURCE_LOCK, STORE_CLAIM, Hold, Match, active_holds, answers
 from ebbtide.ledger import Journal, Kind
 from ebbtide.lifecycle.results import Outcome, Problem, Result, plain
 from ebbtide.lifecycle.workspace import Workspace
@@ -208,19 +210,29 @@ def _record(journal: Journal, draft: Hold) -> Hold:
 
 
 def _unconfirmed(workspace: Workspace, stream: Stream, journal: Journal, hold: Hold, give_up: float) -> str | None:
-    """Why a step that missed the hold may be in flight, if one may. Whoever takes the lock later will see the hold."""
+    """Why a step that missed the hold may be in flight, if one may. Whoever takes a lock later will see the hold."""
+
+    def passes(lock: str, is_free: Callable[[], bool]) -> bool:
+        while (hold.id, lock) not in answers(journal, stream.name) and not is_free():
+            if time.monotonic() >= give_up:
+                return False
+            time.sleep(_POLL_SECONDS)
+            journal.sync()
+        return True
+
+    def unclaimed() -> bool:
+        with suppress(LockedError):
+            refuse_if_claimed(journal.store, stream.name)
+            return True
+        return False
+
     try:
-        if hold.id in seen_holds(journal, stream.name):
-            return None
+        if not passes(STORE_CLAIM, unclaimed):
+            return "the Ebbtide process that is expiring its chunks has not answered"
         with workspace.connect(stream, writable=True) as session:
             table = bind(workspace.policy, stream, session).table
-            while not session.try_lock(table):
-                journal.sync()
-                if hold.id in seen_holds(journal, stream.name):
-                    break
-                if time.monotonic() >= give_up:
-                    return f"the Ebbtide process that has the lock on {table.name} has not answered"
-                time.sleep(_POLL_SECONDS)
+            if not passes(SOURCE_LOCK, lambda: session.try_lock(table)):
+                return f"the Ebbtide process that has the lock on {table.name} has not answered"
     except EbbtideError as error:
         return f"that could not be checked ({str(error).rstrip('.')})"
     return None
