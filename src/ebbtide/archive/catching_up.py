@@ -8,6 +8,7 @@ from collections import defaultdict
 from dataclasses import replace
 from datetime import UTC, date
 
+from ebbtide.archive import tombstones
 from ebbtide.archive.abandoning import given_up
 from ebbtide.archive.archive import Archive, attempt_of
 from ebbtide.archive.layout import Attempt
@@ -31,10 +32,11 @@ def survey(archive: Archive, periods: tuple[date, date] | None = None) -> list[C
     recorded = archive.ledger.chunks(name, periods)
     journal.sync()
     news: dict[str, list[Entry]] = defaultdict(list)
-    kinds = Kind.PURGE_BEGUN, Kind.CHECKPOINT, Kind.PURGE_FINISHED
+    burials: list[Entry] = []
+    kinds = Kind.PURGE_BEGUN, Kind.CHECKPOINT, Kind.PURGE_FINISHED, *tombstones.KINDS
     for entry in journal.entries(name, *kinds, after=record.journal_number if record else 0):
         if first <= date.fromisoformat(entry.body["chunk"]["period"]) <= last:
-            news[entry.body["chunk"]["id"]].append(entry)
+            (burials if entry.kind in tombstones.KINDS else news[entry.body["chunk"]["id"]]).append(entry)
     stored: dict[str, list[Attempt]] = defaultdict(list)
     for attempt in _stored(archive, first, last):
         stored[attempt.id].append(attempt)
@@ -43,8 +45,11 @@ def survey(archive: Archive, periods: tuple[date, date] | None = None) -> list[C
     pending = {chunk.attempt: chunk for chunk in recorded if chunk.state is State.VERIFIED}
     known = set(map(attempt_of, live.values()))
     abandoned = given_up(archive, [attempt for listed in stored.values() for attempt in listed if attempt not in known])
-    chunks, rejected = {}, set[Attempt]()
-    for chunk_id in sorted(live.keys() | news.keys() | stored.keys()):
+    # Once a chunk has a tombstone, nothing else in the journal or the store can add to it.
+    expired = tombstones.settle(recorded, burials, live)
+    buried = {chunk_id for chunk_id, _ in expired}
+    chunks, rejected = {chunk_id: live[chunk_id] for chunk_id in buried & live.keys()}, set[Attempt]()
+    for chunk_id in sorted((live.keys() | news.keys() | stored.keys()) - buried):
         chunk = live.get(chunk_id)
         if chunk_id in news:
             chunk = _as_journal_says(archive, chunk, news[chunk_id])
@@ -54,7 +59,7 @@ def survey(archive: Archive, periods: tuple[date, date] | None = None) -> list[C
         if chunk:
             chunks[chunk_id] = chunk
             rejected.update(attempt for attempt in stored[chunk_id] if attempt.attempt != chunk.attempt)
-    archive.chunks, archive.rejected = chunks, rejected
+    archive.chunks, archive.rejected, archive.expired = chunks, rejected, expired
     return recorded
 
 
