@@ -1,15 +1,17 @@
 """What one command has open: the policy, the ledger and the stores."""
 
+import os
 import secrets
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from ebbtide.archive import Archive
-from ebbtide.errors import LedgerError, PolicyError, StoreError
+from ebbtide.errors import EbbtideError, LedgerError, PolicyError, StoreError
 from ebbtide.ledger import Journal, Kind, Ledger, timestamp
 from ebbtide.ledger.database import Database
 from ebbtide.ledger.journal import store_id
@@ -109,6 +111,13 @@ class Workspace:
                 f"There is {found} at {self._place(stream.store)} where the archive of {stream.name} should be; "
                 "mount its volume, or move the whole store there."
             )
+        from ebbtide.guards.holds import in_force
+
+        if holds := in_force(self.ledger.entries(known_id, stream.name, [Kind.HOLD, Kind.HOLD_RELEASE])):
+            raise PolicyError(
+                f"{stream.name} cannot move to another store, because its old one keeps the hold {holds[0].name}; "
+                "name the old store again, or move the whole store."
+            )
 
     def archive(self, stream: Stream) -> Archive | None:
         """With no chunks listed yet: see `archive.catching_up`."""
@@ -117,5 +126,31 @@ class Workspace:
         self._archives.append(archive := Archive(self.policy, stream, journal, self.ledger))
         return archive
 
+    def note_stores(self) -> None:
+        """Write down, for `health`, the staging files and the free space of the archives that this command opened.
+
+        A figure that cannot be had is left to grow old, which `health` shows.
+        """
+        busy: dict[str, str] = {}
+        with suppress(EbbtideError):
+            busy = self.ledger.summaries.live_runs()
+        for name, store in {archive.stream.name: archive.store for archive in self._archives}.items():
+            if busy.get(name, self.run_id) == self.run_id:
+                with suppress(EbbtideError):
+                    places = {"store": store.local_path("_journal"), "state": self.policy.state_dir}
+                    volumes = {role: room for role, path in places.items() if path and (room := _room_at(path))}
+                    staged = len(store.keys(f"{name}/staging"))
+                    self.ledger.observations.note(name, "store", self.run_id, staging_files=staged, volumes=volumes)
+
     def connect(self, stream: Stream, writable: bool = False) -> Session:
         return connect(self.policy.source_address(stream.source), self.policy.sources[stream.source], writable)
+
+
+def _room_at(path: Path | str) -> dict[str, int] | None:
+    try:
+        volume = os.statvfs(path)
+    except OSError:
+        return None
+    # Some network file systems report a size of nothing.
+    room = {"free_bytes": volume.f_bavail * volume.f_frsize, "total_bytes": volume.f_blocks * volume.f_frsize}
+    return room if volume.f_blocks else None
