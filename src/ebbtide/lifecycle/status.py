@@ -1,13 +1,12 @@
 """`status`: each stream's boundary, backlog and blockers."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cache, partial
 from typing import Any
 
-from ebbtide.archive import Archive, catching_up
+from ebbtide.archive import Archive
 from ebbtide.archive.archive import attempt_of
 from ebbtide.guards import approvals
 from ebbtide.guards.admission import bind
@@ -16,6 +15,7 @@ from ebbtide.guards.throttle import reason_to_wait
 from ebbtide.ledger import Chunk, State
 from ebbtide.lifecycle.boundaries import Boundary, cutoff_of, may_purge, of_groups
 from ebbtide.lifecycle.census import take_census
+from ebbtide.lifecycle.overview import Overview
 from ebbtide.lifecycle.results import Outcome, Result
 from ebbtide.lifecycle.surveying import BLOCKED
 from ebbtide.lifecycle.workspace import Workspace
@@ -89,36 +89,45 @@ def status(workspace: Workspace, names: Sequence[str], chunks: bool, offline: bo
     for stream in workspace.streams(names):
         outcome = result.streams[stream.name] = StreamStatus(purge=may_purge(workspace.policy, stream))
         with outcome.recording():
-            archive = _from_records(workspace, stream, outcome, chunks)
+            outcome.cutoff = cutoff_of(workspace.policy, stream)
+            outcome.last_run = workspace.ledger.last_run(stream.name)
+            archive = workspace.archive(stream)
+            overview = Overview(archive, outcome.cutoff, whole=chunks)
+            _from_records(workspace, stream, outcome, archive, chunks)
+            _add_up(outcome, overview)
             if not offline:
                 outcome.paused = outcome.paused or throttled(stream.source)
-                _from_source(workspace, stream, outcome, archive)
+                _from_source(workspace, stream, outcome, archive, overview)
     result.groups = of_groups(workspace.policy, result.streams)
     return result
 
 
-def _from_records(workspace: Workspace, stream: Stream, outcome: StreamStatus, with_chunks: bool) -> Archive | None:
-    outcome.cutoff, outcome.last_run = cutoff_of(workspace.policy, stream), workspace.ledger.last_run(stream.name)
-    if archive := workspace.archive(stream):
-        catching_up.survey(archive)
-    chunks, boundary = (
-        archive.in_order() if archive else [],
-        Boundary.recorded(archive.journal if archive else None, stream.name),
-    )
+def _from_records(
+    workspace: Workspace, stream: Stream, outcome: StreamStatus, archive: Archive | None, with_chunks: bool
+) -> None:
+    journal = archive.journal if archive else None
+    boundary = Boundary.recorded(journal, stream.name)
     outcome.archived_before, outcome.online_before_boundary = boundary.archived_before, boundary.online_before_boundary
-    outcome.archived_rows, outcome.archived_bytes = sum(c.rows for c in chunks), sum(c.size for c in chunks)
-    outcome.chunk_states = dict(Counter(str(chunk.state) for chunk in chunks))
-    outcome.chunks = [ChunkStatus.of(chunk) for chunk in chunks] if with_chunks else None
-    outcome.approved = not approvals.changes(workspace.policy, stream, archive.journal if archive else None)
-    if pause := current_pause(archive.journal if archive else None, stream.name):
+    if with_chunks:
+        outcome.chunks = [ChunkStatus.of(chunk) for chunk in archive.in_order()] if archive else []
+    outcome.approved = not approvals.changes(workspace.policy, stream, journal)
+    if pause := current_pause(journal, stream.name):
         outcome.paused = str(pause)
-    return archive
 
 
-def _from_source(workspace: Workspace, stream: Stream, outcome: StreamStatus, archive: Archive | None) -> None:
+def _add_up(outcome: StreamStatus, overview: Overview) -> None:
+    outcome.archived_rows, outcome.archived_bytes = overview.rows, overview.size
+    outcome.chunk_states = dict(overview.states)
+
+
+def _from_source(
+    workspace: Workspace, stream: Stream, outcome: StreamStatus, archive: Archive | None, overview: Overview
+) -> None:
     policy, cutoff = workspace.policy, cutoff_of(workspace.policy, stream)
     with workspace.connect(stream) as session:
-        census = take_census(policy, stream, bind(policy, stream, session), session, archive, cutoff)
+        family = bind(policy, stream, session)
+        census = overview.census(partial(take_census, policy, stream, family, session, archive, cutoff))
+    _add_up(outcome, overview)
     due = [period for period in census.periods if period.period < cutoff]
     waiting = {period.period: rows for period in due if (rows := period.new + period.archived)}
     outcome.backlog = Backlog(sum(waiting.values()), len(waiting), min(waiting, default=None))

@@ -1,5 +1,7 @@
 """`verify`: read archives back against their manifests, and against the rows that are still online."""
 
+import math
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -9,7 +11,7 @@ import pyarrow.compute as pc
 from ebbtide.archive import Archive, Contents, catching_up
 from ebbtide.archive.layout import Attempt
 from ebbtide.archive.manifest import Part
-from ebbtide.errors import DamageError, Exit, IncompleteError, MissingObjectError
+from ebbtide.errors import DamageError, Exit, IncompleteError, MissingObjectError, PolicyError
 from ebbtide.guards.admission import bind
 from ebbtide.ledger import Chunk
 from ebbtide.lifecycle.comparing import look_up
@@ -19,12 +21,40 @@ from ebbtide.policy import Stream
 from ebbtide.sources.arrays import count
 from ebbtide.sources.fetching import Fetcher
 
+# Verdicts are saved this many at a time, so that a verification that is cut short still moves the rotation on.
+_SAVED_TOGETHER = 50
+
+
+@dataclass(frozen=True)
+class Sample:
+    """So many of a stream's chunks, or so many hundredths of them."""
+
+    amount: float
+    percent: bool
+
+    @classmethod
+    def parse(cls, written: int | str) -> "Sample":
+        match = re.fullmatch(r"([0-9]{1,9})|([0-9]{1,3}(?:\.[0-9]{1,6})?) ?%", str(written).strip())
+        sample = cls(float(match[1] or match[2]), not match[1]) if match else None
+        if not (sample and sample.amount) or (sample.percent and sample.amount > 100):
+            raise PolicyError("--sample takes a number of chunks, such as 20, or a share up to 100%, such as 5%.")
+        return sample
+
+    def of(self, archive: Archive) -> list[Chunk]:
+        """Those read longest ago; publishing is a reading too. Damaged ones come on top, or they would stall this."""
+        verdicts, chunks = archive.ledger.observations.verified(archive.stream.name), archive.in_order()
+        last = {chunk.id: verdicts.get(chunk.attempt, (chunk.published_at, chunk.cause)) for chunk in chunks}
+        sound = sorted((chunk.id for chunk in chunks if not last[chunk.id][1]), key=lambda name: last[name][0])
+        spared = set(sound[math.ceil(len(chunks) * self.amount / 100 if self.percent else self.amount) :])
+        return [chunk for chunk in chunks if chunk.id not in spared]
+
 
 @dataclass(kw_only=True)
 class StreamVerification(Outcome):
     """`stray` files belong to no current chunk: Ebbtide ignores them, but a glob over the folder would not."""
 
     chunks: int = 0
+    not_sampled: int = 0
     rows: int = 0
     bytes: int = 0
     damaged: list[str] = field(default_factory=list)
@@ -33,7 +63,9 @@ class StreamVerification(Outcome):
     online_different: int | None = None
 
 
-def verify(workspace: Workspace, names: Sequence[str], source: bool) -> Result[StreamVerification]:
+def verify(
+    workspace: Workspace, names: Sequence[str], source: bool, sample: Sample | None = None
+) -> Result[StreamVerification]:
     result, journals = Result[StreamVerification](), set()
     for stream in workspace.streams(names):
         outcome = result.streams[stream.name] = StreamVerification()
@@ -43,28 +75,53 @@ def verify(workspace: Workspace, names: Sequence[str], source: bool) -> Result[S
                     f"There is no store at {workspace.policy.store_address(stream.store).identity}, so nothing was "
                     "verified; mount its volume or, if it is new, run `ebbtide approve`."
                 )
-            _verify(workspace, stream, archive, outcome, source)
+            _verify(workspace, stream, archive, outcome, source, sample)
             if archive.journal.id not in journals:
                 archive.journal.verify()
                 journals.add(archive.journal.id)
+        with outcome.recording():
+            # A chunk's own verdict is kept with the chunk, and rows that differ are for the next run to settle.
+            causes = [p.cause for p in outcome.problems if p.period is None and p.cause != "different"]
+            workspace.ledger.observations.note(stream.name, "verify", workspace.run_id, causes=causes)
+    workspace.note_stores()
     return result
 
 
-def _verify(workspace: Workspace, stream: Stream, archive: Archive, outcome: StreamVerification, source: bool) -> None:
+def _verify(
+    workspace: Workspace,
+    stream: Stream,
+    archive: Archive,
+    outcome: StreamVerification,
+    source: bool,
+    sample: Sample | None,
+) -> None:
     catching_up.survey(archive)
+    chosen = sample.of(archive) if sample else archive.in_order()
+    outcome.not_sampled = len(archive.chunks) - len(chosen)
+    verdicts: list[tuple[Chunk, str | None]] = []
+
+    def save() -> None:
+        archive.ledger.observations.note_verified(verdicts)
+        verdicts.clear()
+
     in_tables: list[Part] = []
     with ExitStack() as stack:
+        stack.callback(save)
         fetcher, same, different = None, 0, 0
         if source:
             session = stack.enter_context(workspace.connect(stream))
             fetcher = Fetcher(bind(workspace.policy, stream, session), session)
-        for chunk in archive.in_order():
+        for chunk in chosen:
+            if len(verdicts) >= _SAVED_TOGETHER:
+                save()
             try:
                 chunk, contents = read_current(archive, chunk)
             except DamageError as error:
                 outcome.damaged.append(chunk.id)
                 outcome.problems.append(replace(Problem.of(error), period=chunk.period, stage="verify"))
+                verdicts.append((archive.chunks.get(chunk.id, chunk), error.cause))
                 continue
+            verdicts.append((chunk, None))
             in_tables += [part for part in contents.parts if part.location]
             outcome.chunks += 1
             outcome.rows += chunk.rows
@@ -87,7 +144,7 @@ def _verify(workspace: Workspace, stream: Stream, archive: Archive, outcome: Str
         for key in archive.store.keys(f"{stream.name}/{folder}")
         if not ((attempt := Attempt.named_by(key)) and catching_up.is_current(archive, attempt))
     ]
-    if in_tables and not outcome.damaged:
+    if in_tables and not (outcome.damaged or outcome.not_sampled):
         outcome.stray += archive.form("table").strays(in_tables)
 
 

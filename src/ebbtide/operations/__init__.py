@@ -1,0 +1,1 @@
+"""Watching Ebbtide from outside: health, metrics, the webhook and the auditor's report."""

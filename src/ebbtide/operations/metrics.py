@@ -1,0 +1,113 @@
+"""`metrics`: what `health` finds, in Prometheus's text format. What the ledger does not know has no sample."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from operator import not_
+from pathlib import Path
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+from ebbtide.lifecycle.results import Outcome, Problem, Result
+from ebbtide.lifecycle.workspace import Workspace
+from ebbtide.operations.facts import StreamHealth
+from ebbtide.operations.files import replace_text
+from ebbtide.operations.health import ALERTS, HealthResult, health
+
+_TRENDS = {"growing": 1, "steady": 0, "shrinking": -1}
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`fact` is a dotted path into a stream's facts, and `of` makes its value: with a `label`, a mapping."""
+
+    name: str
+    help: str
+    fact: str
+    of: Callable[[Any], Any] = lambda value: value
+    label: str | None = None
+
+    def samples(self, facts: StreamHealth) -> Iterator[tuple[list[str], float]]:
+        found: Any = facts
+        for step in self.fact.split("."):
+            if (found := getattr(found, step)) is None:
+                return
+        if self.label:
+            yield from (([label], value) for label, value in self.of(found).items())
+        else:
+            yield [], found.timestamp() if isinstance(found, datetime) else self.of(found)
+
+
+def _raised(problems: list[Problem]) -> dict[str, bool]:
+    return dict.fromkeys(ALERTS, False) | {problem.cause: True for problem in problems}
+
+
+def _each(figure: str) -> Callable[[dict[str, dict[str, int]]], dict[str, int]]:
+    return lambda volumes: {role: room[figure] for role, room in volumes.items()}
+
+
+# These two are given even when the ledger cannot be read.
+_VERDICTS = (
+    Metric("healthy", "1 if the stream has no alert.", "problems", not_),
+    Metric("alert", "1 while this alert holds.", "problems", _raised, "cause"),
+)
+METRICS = (
+    *_VERDICTS,
+    Metric("purge_enabled", "1 if the policy lets the stream be purged.", "purge"),
+    Metric("paused", "1 if a person has paused the stream.", "paused"),
+    Metric("holds", "Legal holds in force.", "holds"),
+    Metric("running", "1 while a run is under way.", "last_run.running"),
+    Metric("last_run_timestamp_seconds", "When the last run began.", "last_run.started_at"),
+    Metric("last_run_exit_code", "How the last run ended.", "last_run.exit_code"),
+    Metric("last_success_timestamp_seconds", "When a run last ended with no problem.", "last_success"),
+    Metric("chunks", "Chunks in each state.", "chunk_states", label="state"),
+    Metric("stuck_chunks", "Chunks unfinished for too long.", "stuck_chunks", len),
+    Metric("blocked_periods", "Periods that hold back the purge.", "blocked_periods"),
+    Metric("archived_rows", "Rows in the archive.", "archived_rows"),
+    Metric("archived_bytes", "The archive's size.", "archived_bytes"),
+    Metric("overdue_online_rows", "Due rows that the last run left online.", "backlog.rows"),
+    Metric("overdue_online_complete", "0 if the overdue rows online are only a lower bound.", "backlog.complete"),
+    Metric("kept_online_rows", "Due rows that stay by rule.", "backlog.kept_by_rule", label="reason"),
+    Metric("backlog_seconds", "How long the oldest unpurged period has been due.", "backlog.overdue_seconds"),
+    Metric("backlog_trend", "1 growing, 0 steady, -1 shrinking.", "backlog.trend", _TRENDS.get),
+    Metric("backlog_seen_timestamp_seconds", "When due rows were counted.", "backlog.seen_at"),
+    Metric("overdue_archived_rows", "Archived rows past their keep.", "overdue_expiry.rows"),
+    Metric("held_archived_rows", "Archived rows past their keep, in held chunks.", "overdue_expiry.held_rows"),
+    Metric("damaged_chunks", "Chunks that failed their last verification.", "verification.damaged", len),
+    Metric("last_verify_timestamp_seconds", "When verify last ran.", "verification.last_at"),
+    Metric("oldest_reading_timestamp_seconds", "Every chunk has been read since.", "verification.oldest_reading"),
+    Metric("staging_files", "Files left in staging.", "store.staging_files"),
+    Metric("volume_free_bytes", "Free space.", "store.volumes", _each("free_bytes"), "volume"),
+    Metric("volume_size_bytes", "The volume's size.", "store.volumes", _each("total_bytes"), "volume"),
+    Metric("store_seen_timestamp_seconds", "When staging files and free space were seen.", "store.seen_at"),
+)
+
+
+@dataclass(kw_only=True)
+class MetricsResult(Result[Outcome]):
+    """Its exit code is 0 whatever the figures say."""
+
+    text: str
+    output: Path | None
+
+
+def metrics(workspace: Workspace, names: Sequence[str], output: Path | None) -> MetricsResult:
+    text = _exposition(health(workspace, names))
+    if output:
+        replace_text(output, text)
+    return MetricsResult(text=text, output=output)
+
+
+def _exposition(result: HealthResult) -> str:
+    registry = CollectorRegistry()
+    written = Gauge("ebbtide_metrics_timestamp_seconds", "When these figures were gathered.", registry=registry)
+    written.set(result.at.timestamp())
+    unreadable = any(problem.cause == "ledger" for facts in result.streams.values() for problem in facts.problems)
+    for metric in _VERDICTS if unreadable else METRICS:
+        labels = ["stream", metric.label] if metric.label else ["stream"]
+        gauge = Gauge(f"ebbtide_{metric.name}", metric.help, labels, registry=registry)
+        for stream, facts in result.streams.items():
+            for values, value in metric.samples(facts):
+                gauge.labels(stream, *values).set(value)
+    return generate_latest(registry).decode()
