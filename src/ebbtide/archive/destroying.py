@@ -1,7 +1,6 @@
 """Removes what a tombstone has given up. The manifest goes last, so that a later run can find whatever is left."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 from ebbtide.archive import index
 from ebbtide.archive.archive import Archive, attempt_of
@@ -18,8 +17,7 @@ def destroy(archive: Archive, gone: Chunk, before_each: Callable[[], None]) -> N
     if remainder := archive.chunks.get(gone.id):
         # Until now the held rows had a second copy.
         archive.read(remainder)
-    with suppress(MissingObjectError):
-        manifest = archive.manifest(gone)
+    if manifest := _manifest_of(archive, gone):
         _clear_copies(archive, name, manifest, remainder, before_each)
         for part in manifest.files:
             before_each()
@@ -28,6 +26,13 @@ def destroy(archive: Archive, gone: Chunk, before_each: Callable[[], None]) -> N
     archive.store.delete(name.manifest)
     for attempt in (name, *([attempt_of(remainder)] if remainder else [])):
         archive.store.delete(attempt.marker)
+
+
+def _manifest_of(archive: Archive, gone: Chunk) -> Manifest | None:
+    try:
+        return archive.manifest(gone)
+    except MissingObjectError:
+        return None
 
 
 def _clear_copies(

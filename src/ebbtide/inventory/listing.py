@@ -86,7 +86,7 @@ def _walk(root: Path) -> Iterator[Item]:
 
 
 def _describe(root: Path, path: Path, store: Path | None) -> Item:
-    item = Item(_spelled(path.relative_to(root)), "unknown", store=store and _spelled(store.relative_to(root)))
+    item = Item(_spelled(path.relative_to(root)), "unknown", store=_spelled(store.relative_to(root)) if store else None)
     try:
         found = path.lstat()
         with suppress(OverflowError, ValueError, OSError):

@@ -189,7 +189,7 @@ def _is_sound_record(file: IO[bytes], key: PurePath, store: Path, sha256: str, v
             raise _UnreadableError("lists a file that is missing")
     elif attempt and key.suffix == ".idx":
         verdict.kind = "ebbtide-index"
-        if file.read(32) != hashlib.file_digest(file, "sha256").digest():  # type: ignore[arg-type]
+        if file.read(32) != hashlib.file_digest(file, "sha256").digest():  # type: ignore[call-overload]
             raise _UnreadableError("does not match its own hash")
     return verdict.kind != "unknown"
 

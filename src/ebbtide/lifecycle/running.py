@@ -1,4 +1,4 @@
-"""`run`: archive and purge every stream as far as its approved rule allows."""
+"""`run`: archive, purge and expire every stream as far as its approved rule allows."""
 
 import threading
 import time
@@ -9,6 +9,7 @@ from datetime import date
 from functools import partial
 from pathlib import Path
 
+from ebbtide.archive import Archive, catching_up
 from ebbtide.errors import (
     DefinitionChangedError,
     EbbtideError,
@@ -24,12 +25,12 @@ from ebbtide.guards.control import Control
 from ebbtide.guards.gate import Gate, GaveWayError
 from ebbtide.guards.pauses import current_pause
 from ebbtide.guards.throttle import SourceThrottle
-from ebbtide.ledger import Journal, Lease, timestamp
+from ebbtide.ledger import Journal, Lease, State, timestamp
 from ebbtide.lifecycle import logbook
 from ebbtide.lifecycle.advancing import Lane, advance
 from ebbtide.lifecycle.boundaries import Boundary, cutoff_of, may_purge, of_groups
 from ebbtide.lifecycle.job import Job, StreamRun
-from ebbtide.lifecycle.results import Problem, Result, during, expected, log, plain
+from ebbtide.lifecycle.results import Outcome, Problem, Result, during, expected, log, plain
 from ebbtide.lifecycle.scheduling import Schedule, Unit
 from ebbtide.lifecycle.space import SpaceMeter
 from ebbtide.lifecycle.staying import problems_of
@@ -44,6 +45,7 @@ Progress = Callable[[str, StreamRun], None]
 # Seconds to wait before each further try, when the last one deleted and published nothing.
 BACKOFF = (0.1, 0.5, 1.0, 2.0)
 _MOST_RETRIES = 100
+_NO_EXPIRY_AFTER = ("stopped", "paused", "locked", "unapproved")
 
 
 @dataclass(kw_only=True)
@@ -139,6 +141,7 @@ class _Unit:
         self._streams = streams
         self._outcomes = {stream.name: result.streams[stream.name] for stream in streams}
         self._leases: dict[str, Lease] = {}
+        self._archives: dict[str, Archive] = {}
         self._meters: dict[str, SpaceMeter] = {}
         self._marked: list[Session] = []
         self._shrink = 1
@@ -152,6 +155,9 @@ class _Unit:
             finished = False
         except Exception as error:
             self._fail(expected(error))
+        for stream in self._streams:
+            if finished and (stream.keep or self._has_half_done_expiry(stream)):
+                self._expire(stream)
         for name, outcome in self._outcomes.items():
             outcome.seconds, outcome.paused = round(outcome.seconds + time.monotonic() - began, 3), None
             for problem in outcome.problems:
@@ -159,6 +165,26 @@ class _Unit:
             if outcome.problems and self._options.fail_fast:
                 self._control.halt("Stopped by --fail-fast")
         return finished
+
+    def _has_half_done_expiry(self, stream: Stream) -> bool:
+        expired = self._archives[stream.name].expired.values() if stream.name in self._archives else ()
+        return any(chunk.state is State.EXPIRING for chunk in expired)
+
+    def _expire(self, stream: Stream) -> None:
+        """Also after a fault in the source: an archive outlives its table."""
+        from ebbtide.lifecycle.expiring import Scope, expire_stream
+
+        outcome, options, own = self._outcomes[stream.name], self._options, Outcome()
+        if any(problem.cause in _NO_EXPIRY_AFTER or options.fail_fast for problem in outcome.problems):
+            return
+        with own.recording(), during("expire", stream.name):
+            if not (archive := self._archives.get(stream.name)) and (archive := self._workspace.archive(stream)):
+                catching_up.survey(archive)
+            if archive:
+                scope = Scope(outcome.purge, options.before, options.finish_only)
+                expire_stream(self._workspace, archive, scope, self._control, outcome.expired, own)
+        told = {problem.message for problem in outcome.problems}
+        outcome.problems += [problem for problem in own.problems if problem.message not in told]
 
     def _fail(self, error: EbbtideError) -> None:
         for name, outcome in self._outcomes.items():
@@ -250,7 +276,7 @@ class _Unit:
             exclusive(archive, family, deleter, workspace.run_id, self._leases.get(stream.name))
         )
         stack.enter_context(gate.holds.answering(deleter.assert_alive, workspace.run_id))
-        self._leases[stream.name] = publisher.lease
+        self._leases[stream.name], self._archives[stream.name] = publisher.lease, archive
         workspace.ledger.start_run(workspace.run_id, stream.name, workspace.started_at)
         calendar, reader = policy.calendar(stream), connect()
         if outcome.purge:
