@@ -4,8 +4,9 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date, datetime
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import cached_property, partial, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ebbtide.errors import PolicyError
 from ebbtide.guards.control import Control
@@ -27,9 +28,29 @@ if TYPE_CHECKING:
     from ebbtide.lifecycle.running import Progress, RunResult
     from ebbtide.lifecycle.status import StatusResult
     from ebbtide.lifecycle.verifying import StreamVerification
+    from ebbtide.operations.health import HealthResult
+    from ebbtide.operations.metrics import MetricsResult
+    from ebbtide.operations.report import ReportResult
     from ebbtide.query.answer import Answer, Tier
     from ebbtide.query.reindexing import StreamReindex
     from ebbtide.query.shelf import Shelf
+
+_Method = TypeVar("_Method", bound=Callable[..., Result[Any]])
+
+
+def _alerting(method: _Method) -> _Method:
+    """A failure of this command calls the policy's webhook."""
+
+    @wraps(method)
+    def call(self: "Ebbtide", *arguments: Any, **options: Any) -> Result[Any]:
+        work = partial(method, self, *arguments, **options)
+        if not self.policy.health.webhook:
+            return work()
+        from ebbtide.operations.alerting import watched
+
+        return watched(self.policy, method.__name__, work)
+
+    return cast(_Method, call)
 
 
 def _day(value: object) -> date | None:
@@ -117,6 +138,7 @@ class Ebbtide:
         with Workspace(self.policy) as workspace:
             return explain(workspace, streams, _day(day))
 
+    @_alerting
     def run(
         self,
         *streams: str,
@@ -137,9 +159,11 @@ class Ebbtide:
 
         control = Control(stop, Duration.parse(max_time).seconds if max_time is not None else None)
         with Workspace(self.policy, writing=True) as workspace:
-            return run(
+            result = run(
                 workspace, streams, control, Options(_limit(before), finish_only, fail_fast, progress, count_first)
             )
+            workspace.note_stores()
+            return result
 
     def pause(self, *streams: str, by: str | None = None, reason: str | None = None) -> "Result[StreamPause]":
         """Hold the streams back on every host. A running job stops between two transactions, within a second."""
@@ -213,12 +237,43 @@ class Ebbtide:
         with Workspace(self.policy) as workspace:
             return status(workspace, streams, chunks, offline)
 
-    def verify(self, *streams: str, source: bool = False) -> "Result[StreamVerification]":
-        """Read every chunk and the journal back; with `source`, compare with the rows still online."""
-        from ebbtide.lifecycle.verifying import verify
+    @_alerting
+    def verify(
+        self, *streams: str, source: bool = False, sample: int | str | None = None
+    ) -> "Result[StreamVerification]":
+        """Read the chunks and the journal back; with `source`, compare with the rows still online.
+
+        `sample`, such as 20 or "5%", takes only that many of each stream's chunks: those read longest ago.
+        """
+        from ebbtide.lifecycle.verifying import Sample, verify
+
+        chosen = None if sample is None else Sample.parse(sample)
+        # Samples take turns only if there is a ledger to remember them.
+        with Workspace(self.policy, writing=chosen is not None) as workspace:
+            return verify(workspace, streams, source, chosen)
+
+    @_alerting
+    def health(self, *streams: str) -> "HealthResult":
+        """Hold the ledger's records against the policy's thresholds. Asks no source and no store."""
+        from ebbtide.operations.health import health
 
         with Workspace(self.policy) as workspace:
-            return verify(workspace, streams, source)
+            return health(workspace, streams)
+
+    def metrics(self, *streams: str, output: os.PathLike[str] | str | None = None) -> "MetricsResult":
+        """What `health` finds, in Prometheus's text format. `output` is replaced all at once."""
+        from ebbtide.operations.metrics import metrics
+
+        with Workspace(self.policy) as workspace:
+            return metrics(workspace, streams, None if output is None else Path(output))
+
+    def report(self, *streams: str, output: os.PathLike[str] | str, offline: bool = False) -> "ReportResult":
+        """Write one HTML page for an auditor. With `offline`, no source is asked."""
+        from ebbtide import __version__
+        from ebbtide.operations.report import report
+
+        with Workspace(self.policy) as workspace:
+            return report(workspace, streams, Path(output), offline, __version__)
 
     def restore(
         self,

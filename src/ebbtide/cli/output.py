@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO, TypeVar
 import typer
 
 import ebbtide
+from ebbtide.wording import counted as counted
+from ebbtide.wording import size as size
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -114,18 +116,6 @@ def cell(value: object) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     return "-" if value is None else "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
-
-
-def size(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 1000:
-            return f"{count:.{unit != 'B':d}f} {unit}"
-        count /= 1000
-    return f"{count:,.1f} TB"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def stayed(name: str, online: Mapping[str, int]) -> None:

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ebbtide.cli.options import AsJson, PolicyFile, Streams
-from ebbtide.cli.output import cell, perform, size, table, verdict
+from ebbtide.cli.output import cell, counted, perform, size, table, verdict
 
 if TYPE_CHECKING:
     from ebbtide import Result
@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 def verify(
     streams: Streams = None,
     source: Annotated[bool, typer.Option("--source", help="Also compare with the rows still online.")] = False,
+    sample: Annotated[
+        str | None, typer.Option(metavar="N|N%", help="Only this many chunks a stream: those read longest ago.")
+    ] = None,
     policy: PolicyFile = None,
     as_json: AsJson = False,
 ) -> None:
@@ -20,7 +23,7 @@ def verify(
 
     Example: ebbtide verify api_log --source
     """
-    perform(policy, as_json, lambda ebbtide: ebbtide.verify(*streams or (), source=source), show)
+    perform(policy, as_json, lambda ebbtide: ebbtide.verify(*streams or (), source=source, sample=sample), show)
 
 
 def show(result: "Result[StreamVerification]") -> None:
@@ -32,6 +35,8 @@ def show(result: "Result[StreamVerification]") -> None:
         ),
     )
     for name, found in result.streams.items():
+        if found.not_sampled:
+            print(f"{name}: {counted(found.not_sampled, 'chunk')} left for later samples")
         if found.online_identical is not None:
             print(f"{name}: online, {found.online_identical:,} identical and {found.online_different:,} different")
         for key in found.stray:
