@@ -11,7 +11,7 @@ from ebbtide.errors import Exit
 from ebbtide.guards.approvals import require_approval
 from ebbtide.guards.control import Control
 from ebbtide.guards.gate import Gate, PausedError
-from ebbtide.guards.holds import HoldWatch, active_holds, may_touch
+from ebbtide.guards.holds import active_holds, may_touch
 from ebbtide.guards.pauses import current_pause
 from ebbtide.ledger import Kind, State
 from ebbtide.ledger.chunks import LIVE
@@ -127,8 +127,7 @@ def expire_stream(
     go_on()
     require_approval(workspace.policy, stream, journal)
     with ExitStack() as stack:
-        publisher, watch = stack.enter_context(tenure(workspace, archive)), HoldWatch(journal, stream.name)
-        stack.enter_context(watch.answering(publisher.assert_exclusive, workspace.run_id))
+        publisher, watch = stack.enter_context(tenure(workspace, archive))
         due = find_due(archive, scope)
         leave(tally, *due.waiting)
         wait = go_on

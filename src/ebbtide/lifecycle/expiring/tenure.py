@@ -9,14 +9,15 @@ from ebbtide.archive.claims import Claim
 from ebbtide.archive.publishing import Publisher
 from ebbtide.errors import LockedError, PolicyError, SourceError
 from ebbtide.guards.admission import bind
+from ebbtide.guards.holds import SOURCE_LOCK, STORE_CLAIM, HoldWatch
 from ebbtide.lifecycle.tenure import exclusive, note_progress, register
 from ebbtide.lifecycle.workspace import Workspace
 from ebbtide.sources.base import SILENCE_SECONDS
 
 
 @contextmanager
-def tenure(workspace: Workspace, archive: Archive) -> Iterator[Publisher]:
-    """The stream's records, caught up."""
+def tenure(workspace: Workspace, archive: Archive) -> Iterator[tuple[Publisher, HoldWatch]]:
+    """The stream's records, caught up, and the watch that answers new holds meanwhile."""
     stream, family = archive.stream, None
     with ExitStack() as stack:
         claim = stack.enter_context(closing(Claim(archive.store, stream.name)))
@@ -41,7 +42,9 @@ def tenure(workspace: Workspace, archive: Archive) -> Iterator[Publisher]:
         if not family:
             # No sweep: a run that can still reach the source may be halfway through publishing.
             publisher.catch_up()
-        yield publisher
+        watch, locks = HoldWatch(archive.journal, stream.name), (STORE_CLAIM, SOURCE_LOCK) if family else (STORE_CLAIM,)
+        stack.enter_context(watch.answering(assert_exclusive, workspace.run_id, locks))
+        yield publisher, watch
         if family:
             note_progress(publisher, session)
 
