@@ -15,10 +15,12 @@ from ebbtide.lifecycle.workspace import Workspace
 from ebbtide.policy import Duration, Policy, load_policy
 
 if TYPE_CHECKING:
+    from ebbtide.inventory import Inventory
     from ebbtide.lifecycle.approving import StreamApproval
     from ebbtide.lifecycle.auditing import AuditEntry, AuditResult
     from ebbtide.lifecycle.checking import StreamCheck
     from ebbtide.lifecycle.drafting import Draft
+    from ebbtide.lifecycle.expiring import StreamExpiry
     from ebbtide.lifecycle.explaining import StreamChanges, StreamExplanation
     from ebbtide.lifecycle.holding import StreamHolds
     from ebbtide.lifecycle.pausing import StreamPause
@@ -164,6 +166,22 @@ class Ebbtide:
             )
             workspace.note_stores()
             return result
+
+    def expire(
+        self, *streams: str, before: date | None = None, execute: bool = False, stop: threading.Event | None = None
+    ) -> "Result[StreamExpiry]":
+        """Destroy the archives whose `keep` has run out, as `run` does. Only previews without `execute`."""
+        from ebbtide.lifecycle.expiring import expire
+
+        with Workspace(self.policy, writing=execute) as workspace:
+            return expire(workspace, streams, _limit(before), execute, Control(stop))
+
+    @staticmethod
+    def inventory(folder: os.PathLike[str] | str) -> "Inventory":
+        """The files below any folder, each hashed and read as iteration reaches it. Needs no policy."""
+        from ebbtide.inventory import inventory
+
+        return inventory(folder)
 
     def pause(self, *streams: str, by: str | None = None, reason: str | None = None) -> "Result[StreamPause]":
         """Hold the streams back on every host. A running job stops between two transactions, within a second."""
