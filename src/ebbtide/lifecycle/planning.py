@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from functools import partial
 
-from ebbtide.archive import catching_up
 from ebbtide.errors import Exit
 from ebbtide.guards import approvals
 from ebbtide.guards.admission import admit, bind
 from ebbtide.lifecycle.advice import IndexVerdict, index_verdict, missing_indexes
 from ebbtide.lifecycle.boundaries import cutoff_of, may_purge
 from ebbtide.lifecycle.census import PeriodPlan, take_census
+from ebbtide.lifecycle.overview import Overview
 from ebbtide.lifecycle.results import Outcome, Problem, Result
 from ebbtide.lifecycle.surveying import BLOCKED
 from ebbtide.lifecycle.workspace import Workspace
@@ -74,8 +75,8 @@ def _add_up(members: list[tuple[Stream, StreamPlan]], finish_only: bool) -> None
 def _plan(workspace: Workspace, stream: Stream, outcome: StreamPlan, before: date | None, finish_only: bool) -> None:
     policy = workspace.policy
     cutoff = outcome.cutoff = cutoff_of(policy, stream, before)
-    if archive := workspace.archive(stream):
-        catching_up.survey(archive)
+    archive = workspace.archive(stream)
+    overview = Overview(archive, cutoff_of(policy, stream))
     outcome.approved = not approvals.changes(policy, stream, archive.journal if archive else None)
     with workspace.connect(stream) as session:
         tables = [member.table for member in bind(policy, stream, session).deletion_order]
@@ -83,7 +84,8 @@ def _plan(workspace: Workspace, stream: Stream, outcome: StreamPlan, before: dat
         family = admit(policy, stream, session, outcome.purge)
         outcome.index = index_verdict(session, family, policy.calendar(stream).start(cutoff))
         outcome.missing_indexes = missing_indexes(session, family)
-        census = take_census(policy, stream, family, session, archive, cutoff, outcome.purge and not finish_only)
+        forecast = outcome.purge and not finish_only
+        census = overview.census(partial(take_census, policy, stream, family, session, archive, cutoff, forecast))
     outcome.periods = [period for period in census.periods if period.period < cutoff]
     outcome.unreadable_time = census.unreadable_time
     outcome.stays = dict(sum((Counter(period.stays) for period in outcome.periods), Counter[str]()))
