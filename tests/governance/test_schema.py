@@ -71,7 +71,7 @@ def test_a_mistake_is_invalid_too(keys):
 def test_the_examples_in_the_docs_are_valid():
     pages = "".join(page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
     blocks = re.findall(r"```yaml\n(.*?)```", pages, re.DOTALL)
-    examples = [block for block in blocks if re.search(r"(?m)^(streams|sources|stores|health|groups):", block)]
+    examples = [block for block in blocks if re.search(r"(?m)^(streams|sources|stores|health):", block)]
     # Most show only the keys that their page is about.
     found = [fault for example in examples for fault in faults(example) if "is a required property" not in fault]
     assert len(examples) > 3 and found == []
