@@ -5,7 +5,6 @@ purged chunks, with a file under each manifest's name that nothing here reads.
 """
 
 import json
-import shutil
 import sqlite3
 from contextlib import closing
 from datetime import date, timedelta
@@ -13,6 +12,7 @@ from functools import cache, partial
 
 from benchmarks.measure import Measurement, expect, measure
 from benchmarks.rigs import Rig
+from benchmarks.workloads import Workload
 from ebbtide.archive.layout import Attempt, chunk_id
 from ebbtide.sources.clock import DAY
 from tests.support.project import FIRST_DAY, Project, make_log
@@ -39,16 +39,15 @@ def contenders(rig: Rig, rows: int) -> dict:
 
 
 def _prepare(rig: Rig, chunks: int) -> Project:
-    shutil.rmtree(rig.folder / "fleet", ignore_errors=True)
-    project = Project(rig.folder / "fleet", rig.db)
+    project = rig.reset(Workload(100))
     for name in STREAMS:
-        rig.db.execute(f"DROP TABLE IF EXISTS {name}")
         make_log(rig.db, 1, 1, name, young=1)
     project.write({name: {"keep": "30y"} for name in STREAMS}, health={"min_free_percent": 0})
     project.approve()
     measure(project.command("run"), project.folder)
     with closing(sqlite3.connect(project.state_dir / "ledger.sqlite3")) as ledger, ledger:
         _add_history(project, ledger, chunks - 1)
+    rig.settle()
     return project
 
 

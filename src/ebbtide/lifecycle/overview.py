@@ -14,8 +14,6 @@ from ebbtide.lifecycle.census import Census
 # Any other entry may speak of chunks that the ledger has not seen.
 _TELLING = [kind for kind in Kind if kind not in (Kind.PAUSE, Kind.EXPORT, Kind.PIN, Kind.RESTORE)]
 _SETTLED = (State.PURGED, State.EXPIRED, State.SUPERSEDED)
-# Rows that stay for this reason are never compared with chunks.
-_FILTERED = {"where"}
 
 
 class Overview:
@@ -37,7 +35,7 @@ class Overview:
         """Counts again, with every chunk at hand, if rows have turned up in a finished period."""
         census = take()
         early = [period for period in census.periods if period.period < self._surveyed_from]
-        if self._archive and any(period.new or period.stays.keys() - _FILTERED for period in early):
+        if self._archive and any(period.new or period.stays.keys() - _filtered(self._archive) for period in early):
             self._survey(self._archive, [], None)
             return take()
         return census
@@ -69,10 +67,15 @@ def _is_current(archive: Archive) -> bool:
 def _open_periods(archive: Archive, totals: list[Total], cutoff: date) -> tuple[date, date] | None:
     """Publishing writes no entry, so the store is still asked about every period from the boundary to the cutoff."""
     boundary = Boundary.recorded(archive.journal, archive.stream.name)
-    if not (totals and boundary.archived_before) or boundary.online_before_boundary.keys() - _FILTERED:
+    if not (totals and boundary.archived_before) or boundary.online_before_boundary.keys() - _filtered(archive):
         return None
     if any(total.basis != archive.basis for total in totals):
         return None
     days = [cutoff, boundary.archived_before]
     days += [day for total in totals if total.state not in _SETTLED for day in (total.first, total.last)]
     return min(days), max(days)
+
+
+def _filtered(archive: Archive) -> set[str]:
+    """The reasons to stay that the listing itself sees, so that such rows are never compared with chunks."""
+    return {"where"} if archive.stream.children else {"where", "held"}

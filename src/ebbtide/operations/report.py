@@ -80,6 +80,8 @@ class _Section:
             found.insert(0, "The rule shown here is not approved, so nothing is archived or deleted under it.")
         if not self.status.purge and (self.overdue_online or (self.overdue and self.overdue.rows)):
             found.append("Rows are past their time, and stay because purging is switched off.")
+        elif not found and (self.overdue_online or (self.overdue and self.overdue.rows)):
+            found.append("Rows are past their time, and wait for the next run.")
         return found
 
     @property
