@@ -108,3 +108,17 @@ def test_a_missing_store_is_not_a_pass(project, head):
     shutil.rmtree(project.store)
     assert project.cli("audit", "verify").code == project.cli("audit", "list").code == 3
     assert project.cli("audit", "verify", "--head", "xyz").code == 2
+
+
+def test_an_expiry_spares_held_rows_and_is_in_the_chain(project):
+    approved_log(project, rows=3, days=1)
+    ask(project, "run")
+    hold(project, "--match", "id=2")
+    start(project, {LOG: {"keep": "1y", "expiry_grace": "none"}})
+    ask(project, "expire", "--execute")
+    assert project.archived(LOG, "id") == [(2,)]
+    release(project)
+    ask(project, "expire", "--execute")
+    assert project.archived(LOG, "id") == []
+    assert [entry["body"]["chunk"]["rows"] for entry in trail(project, "--kind", "expiry")] == [2, 1]
+    assert project.cli("audit", "verify").code == 0
