@@ -3,6 +3,7 @@ import sys
 import textwrap
 from typing import TYPE_CHECKING
 
+from ebbtide.cli.expire import expiry_lines
 from ebbtide.cli.options import AsJson, Before, FinishOnly, PolicyFile, Streams
 from ebbtide.cli.output import cell, counted, perform
 
@@ -38,6 +39,7 @@ def _folded(text: str) -> str:
 
 def _lines(found: "StreamPlan") -> list[tuple[str, str]]:
     lines = [("triggers", ", ".join(found.delete_triggers))] if found.delete_triggers else []
+    lines += [("expire", line) for line in expiry_lines(found.expired, "would destroy")]
     if found.problems or not found.index:
         return lines
     days = [period.period for period in found.periods if period.new]

@@ -12,6 +12,8 @@ from ebbtide.guards.admission import admit, bind
 from ebbtide.lifecycle.advice import IndexVerdict, index_verdict, missing_indexes
 from ebbtide.lifecycle.boundaries import cutoff_of, may_purge
 from ebbtide.lifecycle.census import PeriodPlan, take_census
+from ebbtide.lifecycle.expiring import Scope, plan_expiry
+from ebbtide.lifecycle.job import Expired
 from ebbtide.lifecycle.overview import Overview
 from ebbtide.lifecycle.results import Outcome, Problem, Result
 from ebbtide.lifecycle.surveying import BLOCKED
@@ -27,6 +29,7 @@ class StreamPlan(Outcome):
     rows_to_archive: int = 0
     rows_to_purge: int = 0
     child_rows_to_archive: int = 0
+    expired: Expired = field(default_factory=Expired)
     stays: dict[str, int] = field(default_factory=dict)
     unreadable_time: int = 0
     blocked_period: date | None = None
@@ -78,6 +81,8 @@ def _plan(workspace: Workspace, stream: Stream, outcome: StreamPlan, before: dat
     archive = workspace.archive(stream)
     overview = Overview(archive, cutoff_of(policy, stream))
     outcome.approved = not approvals.changes(policy, stream, archive.journal if archive else None)
+    if archive:
+        outcome.expired = plan_expiry(archive, Scope(outcome.purge, before, finish_only))
     with workspace.connect(stream) as session:
         tables = [member.table for member in bind(policy, stream, session).deletion_order]
         outcome.delete_triggers = [name for table in tables for name in table.delete_triggers]
