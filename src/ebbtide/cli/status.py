@@ -63,6 +63,7 @@ def _last_run(found: "StreamStatus") -> str | None:
 def _notes(found: "StreamStatus") -> list[str]:
     notes = [] if found.approved or found.problems else ["its rule is not approved"]
     notes += [f"paused: {found.paused}"] if found.paused else []
+    notes += [f"archives from before {found.expired_before} have expired"] if found.expired_before else []
     notes += [] if found.purge else ["purge is off"]
     notes += [f"{period} is blocked by {counted(rows, 'row')}" for period, rows in list(found.blockers.items())[:5]]
     if damaged := found.chunk_states.get("needs_recovery"):

@@ -8,6 +8,7 @@ from typing import Any
 
 from ebbtide.archive import Archive
 from ebbtide.archive.archive import attempt_of
+from ebbtide.archive.tombstones import expired_before
 from ebbtide.guards import approvals
 from ebbtide.guards.admission import bind
 from ebbtide.guards.pauses import current_pause
@@ -67,6 +68,7 @@ class StreamStatus(Outcome):
     paused: str | None = None
     cutoff: date | None = None
     archived_before: date | None = None
+    expired_before: date | None = None
     online_before_boundary: dict[str, int] = field(default_factory=dict)
     backlog: Backlog | None = None
     blockers: dict[date, int] = field(default_factory=dict)
@@ -108,6 +110,7 @@ def _from_records(
     journal = archive.journal if archive else None
     boundary = Boundary.recorded(journal, stream.name)
     outcome.archived_before, outcome.online_before_boundary = boundary.archived_before, boundary.online_before_boundary
+    outcome.expired_before = expired_before(journal, stream.name)
     if with_chunks:
         outcome.chunks = [ChunkStatus.of(chunk) for chunk in archive.in_order()] if archive else []
     outcome.approved = not approvals.changes(workspace.policy, stream, journal)
@@ -124,7 +127,7 @@ def _from_source(
     workspace: Workspace, stream: Stream, outcome: StreamStatus, archive: Archive | None, overview: Overview
 ) -> None:
     policy, cutoff = workspace.policy, cutoff_of(workspace.policy, stream)
-    with workspace.connect(stream) as session:
+    with workspace.reading(stream) as session:
         family = bind(policy, stream, session)
         census = overview.census(partial(take_census, policy, stream, family, session, archive, cutoff))
     _add_up(outcome, overview)

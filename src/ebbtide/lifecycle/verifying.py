@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 import pyarrow.compute as pc
 
 from ebbtide.archive import Archive, Contents, catching_up
-from ebbtide.archive.layout import Attempt
+from ebbtide.archive.destroying import strays
 from ebbtide.archive.manifest import Part
+from ebbtide.archive.tombstones import ExpiredError
 from ebbtide.errors import DamageError, Exit, IncompleteError, MissingObjectError, PolicyError
 from ebbtide.guards.admission import bind
 from ebbtide.ledger import Chunk
@@ -116,6 +117,8 @@ def _verify(
                 save()
             try:
                 chunk, contents = read_current(archive, chunk)
+            except ExpiredError:
+                continue
             except DamageError as error:
                 outcome.damaged.append(chunk.id)
                 outcome.problems.append(replace(Problem.of(error), period=chunk.period, stage="verify"))
@@ -138,23 +141,20 @@ def _verify(
             "`ebbtide run` revises a chunk before it purges it, and reports a conflict if it was purged already."
         )
         outcome.problems.append(Problem("different", message, Exit.INCOMPLETE))
-    outcome.stray = [
-        key
-        for folder in ("data", "children", "index", "manifests")
-        for key in archive.store.keys(f"{stream.name}/{folder}")
-        if not ((attempt := Attempt.named_by(key)) and catching_up.is_current(archive, attempt))
-    ]
+    outcome.stray = strays(archive)
     if in_tables and not (outcome.damaged or outcome.not_sampled):
         outcome.stray += archive.form("table").strays(in_tables)
 
 
 def read_current(archive: Archive, chunk: Chunk) -> tuple[Chunk, Contents]:
-    """For a reader that holds no lease: a run may replace the revision at any moment."""
+    """For a reader that holds no lease: a run may replace or expire the revision at any moment."""
     while True:
         try:
             return chunk, archive.read(chunk)
         except MissingObjectError:
             catching_up.survey(archive)
+            if (chunk.id, chunk.revision) in archive.expired:
+                raise ExpiredError(chunk) from None
             if archive.chunks.get(chunk.id, chunk).attempt == chunk.attempt:
                 raise
             chunk = archive.chunks[chunk.id]

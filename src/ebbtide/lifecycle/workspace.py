@@ -3,15 +3,15 @@
 import os
 import secrets
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from ebbtide.archive import Archive
-from ebbtide.errors import EbbtideError, LedgerError, PolicyError, StoreError
+from ebbtide.errors import EbbtideError, LedgerError, PolicyError, SourceError, StoreError
 from ebbtide.ledger import Journal, Kind, Ledger, timestamp
 from ebbtide.ledger.database import Database
 from ebbtide.ledger.journal import store_id
@@ -33,12 +33,15 @@ class Workspace:
         self.run_id = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-{secrets.token_hex(3)}"
         self._journals: dict[str, Journal] = {}
         self._archives: list[Archive] = []
+        self._idle: dict[str, Session] = {}
         self._turn = threading.RLock()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for session in self._idle.values():
+            session.close()
         for archive in self._archives:
             archive.close()
         if "ledger" in self.__dict__:
@@ -141,6 +144,24 @@ class Workspace:
                     volumes = {role: room for role, path in places.items() if path and (room := _room_at(path))}
                     staged = len(store.keys(f"{name}/staging"))
                     self.ledger.observations.note(name, "store", self.run_id, staging_files=staged, volumes=volumes)
+
+    @contextmanager
+    def reading(self, stream: Stream) -> Iterator[Session]:
+        """A read-only connection that the source's streams use in turn: making one can cost more than a count."""
+        if session := self._idle.pop(stream.source, None):
+            try:
+                session.value("SELECT 1")
+            except SourceError:
+                session.close()
+                session = None
+        session = session or self.connect(stream)
+        try:
+            yield session
+        except BaseException:
+            session.close()
+            raise
+        if self._idle.setdefault(stream.source, session) is not session:
+            session.close()
 
     def connect(self, stream: Stream, writable: bool = False) -> Session:
         return connect(self.policy.source_address(stream.source), self.policy.sources[stream.source], writable)
