@@ -42,7 +42,7 @@ class Entry:
 def approved(rig: Rig, workload: Workload, store: dict | None = None, **stream) -> Project:
     project = rig.reset(workload)
     project.write({TABLE: stream}, store=store)
-    measure(project.command("approve", "--by", "bench", "--reason", "bench"), project.folder)
+    measure(project.command("approve", "--no-count", "--by", "bench", "--reason", "bench"), project.folder)
     return project
 
 

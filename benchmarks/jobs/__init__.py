@@ -2,12 +2,13 @@
 
 from functools import partial
 
-from benchmarks.jobs import archive, forms, latency, memory, partitions, query, restore, startup
+from benchmarks.jobs import archive, fleet, forms, latency, memory, partitions, query, restore, startup
 
 JOBS = {
     **{name: partial(archive.contenders, name) for name in ("log", "wide", "uuid", "small_days")},
     "restore": restore.contenders,
     "startup": startup.contenders,
+    "fleet": fleet.contenders,
     "forms": forms.contenders,
     "query": query.contenders,
     "partitions": partitions.contenders,
