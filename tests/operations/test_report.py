@@ -90,3 +90,12 @@ def test_a_timeline_joins_like_periods_and_keeps_what_a_hold_saved_from_expiry()
         ("overdue", "07-01 08-31", 0),
         ("online", "09-01 10-05", 0),
     ]
+
+
+@sqlite_only
+def test_expired_periods_are_on_the_timeline_and_no_longer_overdue(project):
+    ran(project, {"keep": "1y", "expiry_grace": "none"})
+    words = report(project)[1]
+    assert f"Expired and destroyed 2020-01-01 2020-01-04 {ROWS}" in words and f"{ROWS} rows expired" in words
+    facts = health(project)
+    assert (facts["alerts"], facts["archived_rows"], facts["overdue_expiry"]["rows"]) == (set(), 0, 0)
