@@ -59,6 +59,14 @@ def test_answers_equal_those_over_the_whole_table(project):
             assert sorted(tuples(library.query(sql)), key=repr) == sorted(expected, key=repr), sql
 
 
+@only("postgresql")
+def test_a_date_compared_with_a_time_keeps_its_whole_day(project):
+    archived_log(project)
+    for test in ("<= TIMESTAMP '2020-01-02 01:00'", "< TIMESTAMPTZ '2020-01-03 01:00Z' - INTERVAL 1 day"):
+        for date in ("created_at::date", "created_at::date::timestamp"):
+            assert ask(project, f"{TOTALS} WHERE {date} {test}") == totals(20)
+
+
 def test_a_narrow_question_reads_few_rows_and_chunks(project):
     make_log(project.db, 200, 20, young=5)
     project.write({"api_log": {"lookup": ["body"]}})
@@ -71,6 +79,7 @@ def test_a_narrow_question_reads_few_rows_and_chunks(project):
         "WHERE body = 'request 25' OR body = 'request 155'": (2, 1, 1),
         "a JOIN api_log b USING (id) WHERE a.id = 5": (1, 0, 1),
         "LIMIT 3": (3, 3, 0),
+        "LIMIT 3 OFFSET 4": (3, 7, 0),
         "LIMIT 110": (110, 105, 1),
     }.items():
         answer = library.query(f"SELECT id FROM api_log {condition}")
@@ -128,6 +137,19 @@ def test_sqlite_s_other_spellings_and_storage_classes_are_not_filtered_away(proj
             assert ask(project, f"SELECT id FROM api_log WHERE {condition} ORDER BY id") == [(1,), (2,)], condition
         project.cli("run")
     assert project.db.count("api_log") == 2
+
+
+@only("sqlite")
+def test_short_column_names_and_the_least_integer_are_found(project):
+    project.db.execute(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, created_at TEXT, f1 INT, f0 INT);"
+        f"INSERT INTO t VALUES (1, '2020-01-01', {-(2**63)}, 0), (2, '2999-01-01', {-(2**63)}, 0)"
+    )
+    project.write({"t": {"lookup": ["f1"]}})
+    run(project)
+    assert (
+        ask(project, "SELECT sum(id) FROM t") == ask(project, f"SELECT sum(id) FROM t WHERE f1 = {-(2**63)}") == [(3,)]
+    )
 
 
 def test_get_by_composite_uuid_binary_and_text_values_on_an_epoch_table(project):

@@ -8,6 +8,8 @@ import pytest
 
 from ebbtide import Ebbtide
 from ebbtide.query import asking, views
+from ebbtide.query.online import Online
+from tests.partitions.test_partitions import make_events
 from tests.query.helpers import TOTALS, archived_log, ask, run, totals, tuples
 from tests.support.databases import only
 from tests.support.project import make_log
@@ -58,6 +60,26 @@ def test_a_whole_run_between_the_snapshot_and_the_listing_loses_nothing(project,
     monkeypatch.setattr(asking._Attempt, "_snapshot", then_run)
     assert tuples(library.query(TOTALS)) == totals(45)
     assert project.db.count("api_log") == 5
+
+
+@only("postgresql", "mysql")
+@pytest.mark.parametrize("partitions", ["truncate", "drop"])
+def test_partitions_emptied_after_the_snapshot_began_lose_nothing(project, monkeypatch, partitions):
+    make_events(project.db)
+    project.db.execute("CREATE TABLE other (id integer); INSERT INTO other VALUES (1)")
+    project.write({"events": {"partitions": partitions}})
+    project.approve()
+    pull, emptied = Online.pull, []
+
+    def run_first(online):
+        if not emptied:
+            online._session.rows("SELECT * FROM other")  # The first read takes the snapshot.
+            emptied.append(project.cli("run", "--json").json["streams"]["events"]["partitions_emptied"])
+        pull(online)
+
+    monkeypatch.setattr(Online, "pull", run_first)
+    assert ask(project, "SELECT count(*), sum(id) FROM events") == [(25, 1300)]
+    assert emptied == [["p0", "p1"]]
 
 
 @only("sqlite")
@@ -234,6 +256,7 @@ def test_columns_are_matched_across_changes_and_no_value_is_lost(project):
     project.db.execute("ALTER TABLE api_log ALTER amount TYPE integer")
     answer = library.query("SELECT amount FROM api_log WHERE id IN (1, 45) ORDER BY id")
     assert (tuples(answer), answer.streams["api_log"].as_text) == ([("0.37",), ("17",)], ["amount"])
+    assert "amount is text here" in project.cli("query", "FROM api_log WHERE amount > 0").err
 
 
 @only("sqlite")

@@ -61,6 +61,32 @@ def test_an_export_replaces_nothing_and_a_failed_one_leaves_nothing(project, mon
     assert not list(project.folder.glob("out.*"))
 
 
+def test_an_export_spares_another_s_unfinished_file_and_one_that_appears_meanwhile(project, monkeypatch):
+    archived_log(project)
+    answer, file = Ebbtide(project.policy).query(TOTALS), project.folder / "out.csv"
+    (unfinished := project.folder / "out.csv.partial").write_text("theirs")
+    with pytest.raises(EbbtideError, match="partial exists"):
+        answer.export(file)
+    assert unfinished.read_text() == "theirs"
+    unfinished.unlink()
+    monkeypatch.setattr(exporting, "_encode", lambda *_: file.write_text("theirs"))
+    with pytest.raises(EbbtideError, match="exists"):
+        answer.export(file)
+    assert [each.read_text() for each in project.folder.glob("out.*")] == ["theirs"]
+
+
+def test_csv_has_negative_numbers_as_numbers_and_infinities_as_text(project):
+    project.write({"api_log": {}})
+    result = project.cli("query", "SELECT -1, -1.5, -2e0, '-infinity'::date, DATE '2020-01-01'", "--format", "csv")
+    assert result.out.splitlines()[1] == """-1,-1.5,-2.0,"'-infinity",2020-01-01"""
+
+
+def test_types_that_arrow_lacks_come_as_text(project):
+    project.write({"api_log": {}})
+    sql = "SELECT n, '01:00:00+02'::timetz AS n, '101'::bit, ~0::uhugeint FROM range(2) AS r(n) ORDER BY r.n DESC"
+    assert ask(project, sql) == [(n, "01:00:00+02", "101", str(2**128 - 1)) for n in (1, 0)]
+
+
 def test_csv_text_stays_text_in_a_spreadsheet(project):
     archived_log(project, rows=1, days=1, young=0)
     risky = ["=1+1", "+1", "-1", "@a", "\tx", "\rx", " =1", "＝1", "'quoted", "007", "1234567890123456789", "1e5"]

@@ -75,6 +75,7 @@ def test_errors_are_one_sentence_and_quote_no_row(project):
         "SELECT error(body) FROM api_log": "Invalid Input Error",
         "SELECT stauts FROM api_log": "status",
         "SELECT * FROM api_lgo": "api_log",
+        "SELECT now() AT TIME ZONE 'Asia/Shanghia'": "time zone",
         "SELEC 1": "syntax error",
     }.items():
         result = project.cli("query", sql)

@@ -82,7 +82,12 @@ def _persisting(shelf: Shelf, options: Options, ask: Callable[["_Attempt"], Answ
         try:
             with _Attempt(shelf, options, lessons) as attempt:
                 return ask(attempt)
-        except planning.UnknownColumnError:
+        except planning.UnknownColumnError as error:
+            if lessons.wants_former and (texts := sorted(frozenset().union(*lessons.as_text.values()))):
+                raise PolicyError(
+                    f"{str(error).removesuffix('.')}, for instance with a cast: {', '.join(texts)} is text here, as "
+                    "its type today cannot hold every archived value."
+                ) from None
             if lessons.wants_former or options.tier == "hot":
                 raise
             lessons.wants_former = True

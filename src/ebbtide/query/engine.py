@@ -17,6 +17,8 @@ from ebbtide.sources.tables import RESERVED
 _MOST_THREADS = 8
 _MEGABYTES_A_THREAD = 128
 _BATCH_ROWS = 4096
+# Arrow would get these as other values, or as DuckDB's own bytes.
+_NOT_IN_ARROW = ("TIME WITH TIME ZONE", "BIT", "UHUGEINT", "VARIANT")
 _TYPES = {
     "bool": "BOOLEAN",
     "int8": "TINYINT",
@@ -95,8 +97,11 @@ class Engine:
 
     def collect(self, sql: str) -> Spill:
         with self._translated():
-            reader = self._connection.sql(sql).to_arrow_reader(_BATCH_ROWS)
-            names = distinct(reader.schema.names)
+            rows = self._connection.sql(sql)
+            names, as_text = distinct(rows.columns), [str(kind) in _NOT_IN_ARROW for kind in rows.types]
+            if any(as_text):
+                rows = rows.project(", ".join(f"#{n}{'::VARCHAR' * text}" for n, text in enumerate(as_text, 1)))
+            reader = rows.to_arrow_reader(_BATCH_ROWS)
             spill = Spill(pa.schema(zip(names, reader.schema.types, strict=True)))
             for batch in reader:
                 spill.add(batch.rename_columns(names))
@@ -136,6 +141,9 @@ def _explained(message: str) -> EbbtideError:
             f"The query stopped at a value that it cannot handle ({kind}; the details could quote a row); "
             "check its literals, and wrap casts and parsing in TRY(...)."
         )
+    if kind == "Not implemented Error":
+        what = "a time zone" if "TimeZone" in message else "some use of a function, type or unit"
+        return PolicyError(f"DuckDB does not know {what} in this query; check its spelling, or write it another way.")
     if kind == "Out of Memory Error":
         return OutOfMemoryError("The query needs more memory or space; raise --memory, or free some in TMPDIR.")
     return ExecutionError(f"DuckDB reported {kind}; check the free space in TMPDIR and run the query again.")

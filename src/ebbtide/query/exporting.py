@@ -38,7 +38,8 @@ class Destination:
         found = cls(given.parent.resolve() / given.name, format or given.suffix[1:].lower(), by or _account())
         if found.format not in FORMATS:
             raise PolicyError("An export is csv, jsonl or parquet; end the file's name so, or give --format.")
-        if taken := next((file for file in (found.path, found.manifest) if os.path.lexists(file)), None):
+        files = [file for whole in (found.path, found.manifest) for file in (whole, _partial(whole))]
+        if taken := next(filter(os.path.lexists, files), None):
             raise PolicyError(f"{taken} exists, and an export replaces nothing; remove it, or choose another name.")
         if not found.path.parent.is_dir():
             raise PolicyError(f"There is no folder {found.path.parent}; make it, or choose another.")
@@ -102,10 +103,13 @@ def export(shelf: Shelf, answer: Answer, sql: str, to: Destination) -> Export:
     return done
 
 
+def _partial(path: Path) -> Path:
+    return path.with_name(f"{path.name}.partial")
+
+
 def _write(path: Path, fill: Callable[[BinaryIO], object]) -> tuple[int, str]:
     """The file appears whole or not at all, and only its owner may read it."""
-    partial = path.with_name(f"{path.name}.partial")
-    partial.unlink(missing_ok=True)
+    partial = _partial(path)
     with open(partial, "xb+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         try:
             fill(file)
@@ -113,11 +117,20 @@ def _write(path: Path, fill: Callable[[BinaryIO], object]) -> tuple[int, str]:
             os.fsync(file.fileno())
             file.seek(0)
             facts = os.fstat(file.fileno()).st_size, hashlib.file_digest(file, "sha256").hexdigest()
-            partial.rename(path)
-        except BaseException:
+            _name(partial, path)
+        finally:
             partial.unlink(missing_ok=True)
-            raise
     return facts
+
+
+def _name(partial: Path, path: Path) -> None:
+    """Unlike a rename, a link fails if the name was taken meanwhile; but not every file system has links."""
+    try:
+        path.hardlink_to(partial)
+    except OSError:
+        if os.path.lexists(path):
+            raise
+        partial.rename(path)
 
 
 def _encode(answer: Answer, format: str, zone: str, file: BinaryIO) -> None:

@@ -126,7 +126,8 @@ class Filters:
             return None
         if function == "__cast":
             rezoned = (inner.type == _ZONED) != (result == _ZONED) and self.subject.zone.key != "UTC"
-            slack = DAY * (rezoned + is_text_time)
+            # A date made a time again stands for its whole day.
+            slack = DAY * (rezoned + is_text_time + (inner.type == "DATE" and result != "DATE"))
         elif function == "timezone" and len(children) == 2 and _text_of(children[0]):
             slack = DAY
         elif function in ("date_trunc", "datetrunc") and _text_of(children[0]) in _DAYS_IN:

@@ -84,13 +84,14 @@ def _filters(scan: Node, parent: Node, read: list[str | None], filters: Filters)
 
 
 def _limit(plan: Node) -> int | None:
-    """For `SELECT ... FROM table LIMIT n` and no more than that."""
+    """For `SELECT ... FROM table LIMIT n [OFFSET m]` and no more than that."""
     limit, node = None, plan
     while node["type"] in ("LOGICAL_PROJECTION", "LOGICAL_LIMIT"):
         if node["type"] == "LOGICAL_LIMIT":
-            if (node["limit_val"]["type"], node["offset_val"]["type"]) != ("CONSTANT_VALUE", "UNSET"):
+            counts = [node["limit_val"], *[node["offset_val"]] * (node["offset_val"]["type"] != "UNSET")]
+            if any(count["type"] != "CONSTANT_VALUE" for count in counts):
                 return None
-            limit = node["limit_val"]["constant_integer"]
+            limit = sum(count["constant_integer"] for count in counts)
         node = node["children"][0]
     if node["type"] != "LOGICAL_GET" or node["children"] or any(node["table_filters"].values()):
         return None

@@ -69,9 +69,9 @@ def csv_lines(answer: Answer, zone: str) -> Iterator[bytes]:
     parts = []
     for place, kind in enumerate(answer.schema.types):
         sql = alias(place)
-        if _is_number(kind) or (pa.types.is_temporal(kind) and not pa.types.is_interval(kind)):
+        if _is_number(kind) or pa.types.is_time(kind):
             value = f"{sql}::VARCHAR"
-        elif pa.types.is_floating(kind):
+        elif pa.types.is_floating(kind) or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             value = f"CASE WHEN isfinite({sql}) THEN {sql}::VARCHAR ELSE {_csv_text(_text(sql, kind))} END"
         else:
             value = _csv_text(_text(sql, kind))

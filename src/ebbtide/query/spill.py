@@ -8,6 +8,8 @@ from typing import IO
 
 import pyarrow as pa
 
+from ebbtide.sources.tables import RESERVED
+
 _MEMORY_BYTES = 16 << 20
 
 
@@ -72,5 +74,5 @@ class Feed:
 
 
 def alias(place: int) -> str:
-    """A field's name inside DuckDB, which would confuse names that differ only in case."""
-    return f"f{place}"
+    """A field's name inside DuckDB, which would confuse names that differ only in case. No column has it."""
+    return f"{RESERVED}f{place}"

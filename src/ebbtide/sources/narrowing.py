@@ -117,7 +117,9 @@ def _numbers(session: Session, pick: Pick, wanted: Range) -> str:
         return abs(bound) >> 50 if column.kind == "float64" else 0
 
     terms = [] if wanted.high is None else [f"{sql} < {wanted.high + margin(wanted.high)}"]
-    return _all(terms if wanted.low is None else [f"{sql} > {wanted.low - 1 - margin(wanted.low)}", *terms])
+    # SQLite would round a bound below its least integer up to it.
+    is_open = wanted.low is None or (session.dialect == "sqlite" and wanted.low <= -(2**63))
+    return _all(terms if is_open else [f"{sql} > {wanted.low - 1 - margin(wanted.low)}", *terms])
 
 
 def _text_times(pick: Pick, wanted: Range) -> str:

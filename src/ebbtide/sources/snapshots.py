@@ -6,18 +6,20 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from ebbtide.errors import SourceError
+from ebbtide.errors import SourceError, TransientError
 from ebbtide.sources.base import Select, Session, listed
 from ebbtide.sources.narrowing import EVERY_ROW
 
 _FIRST_PAGE_ROWS = 2000
 _MOST_PAGE_ROWS = 200_000
 _PAGE_BYTES = 6 << 20
+_REBUILT_SINCE_SNAPSHOT = 1412
 _BEGIN = {
     "postgresql": ["BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"],
     "mysql": [
         "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
-        "START TRANSACTION WITH CONSISTENT SNAPSHOT",
+        # The first read takes the snapshot, once it has the table's lock: an earlier one would not survive a TRUNCATE.
+        "START TRANSACTION",
     ],
     "sqlite": ["BEGIN DEFERRED"],
 }
@@ -29,6 +31,10 @@ def snapshot(session: Session) -> Iterator[None]:
         session.execute(statement)
     try:
         yield
+    except SourceError as error:
+        if session.dialect == "mysql" and str(error).endswith(f"error {_REBUILT_SINCE_SNAPSHOT}."):
+            raise TransientError("A table was emptied or rebuilt while it was being read; ask again.") from None
+        raise
     finally:
         with suppress(SourceError):
             session.execute("ROLLBACK")
