@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
 
-from ebbtide.errors import Exit
+from ebbtide.errors import Exit, RefusedError
 from ebbtide.guards import approvals
 from ebbtide.guards.admission import admit, bind
 from ebbtide.lifecycle.advice import IndexVerdict, index_verdict, missing_indexes
@@ -19,6 +19,7 @@ from ebbtide.lifecycle.results import Outcome, Problem, Result
 from ebbtide.lifecycle.surveying import BLOCKED
 from ebbtide.lifecycle.workspace import Workspace
 from ebbtide.policy import Stream
+from ebbtide.sources.family import Family
 
 
 @dataclass(kw_only=True)
@@ -83,10 +84,13 @@ def _plan(workspace: Workspace, stream: Stream, outcome: StreamPlan, before: dat
     outcome.approved = not approvals.changes(policy, stream, archive.journal if archive else None)
     if archive:
         outcome.expired = plan_expiry(archive, Scope(outcome.purge, before, finish_only))
-    with workspace.connect(stream) as session:
-        tables = [member.table for member in bind(policy, stream, session).deletion_order]
-        outcome.delete_triggers = [name for table in tables for name in table.delete_triggers]
-        family = admit(policy, stream, session, outcome.purge)
+    with workspace.reading(stream) as session:
+        try:
+            family = admit(policy, stream, session, outcome.purge)
+        except RefusedError:
+            outcome.delete_triggers = _triggers(bind(policy, stream, session))
+            raise
+        outcome.delete_triggers = _triggers(family)
         outcome.index = index_verdict(session, family, policy.calendar(stream).start(cutoff))
         outcome.missing_indexes = missing_indexes(session, family)
         forecast = outcome.purge and not finish_only
@@ -94,3 +98,7 @@ def _plan(workspace: Workspace, stream: Stream, outcome: StreamPlan, before: dat
     outcome.periods = [period for period in census.periods if period.period < cutoff]
     outcome.unreadable_time = census.unreadable_time
     outcome.stays = dict(sum((Counter(period.stays) for period in outcome.periods), Counter[str]()))
+
+
+def _triggers(family: Family) -> list[str]:
+    return [name for member in family.deletion_order for name in member.table.delete_triggers]
