@@ -69,7 +69,9 @@ def test_an_archived_root_that_joins_a_loop_leaves_its_chunk(db, project):
 
 
 @pytest.mark.parametrize(
-    "change", ["UPDATE post SET state = 'open' WHERE id = 2", f"INSERT INTO post VALUES (4, '{YOUNG}', 2, 'done')"]
+    "change",
+    ["UPDATE post SET state = 'open' WHERE id = 2", f"INSERT INTO post VALUES (4, '{YOUNG}', 2, 'done')"],
+    ids=["update", "insert"],
 )
 def test_a_reply_that_must_stay_is_seen_inside_the_purge_even_with_no_archive(db, project, monkeypatch, change):
     make_posts(db, [(1, day(1), None), (2, day(1), 1), (3, day(1), None)], "ON DELETE CASCADE")
