@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from ebbtide.errors import DefinitionChangedError, PolicyError, SourceError
 from ebbtide.policy import Address, SourceSettings
-from ebbtide.sources.arrays import flat, joined, true_positions
+from ebbtide.sources.arrays import flat, joined
+from ebbtide.sources.id_ranges import among_integers
 from ebbtide.sources.tables import RESERVED, Column, Definition, Index, Table, schema_of
 
 FINGERPRINT = f"{RESERVED}fingerprint"
@@ -21,8 +22,6 @@ LOCK_TIMEOUT_SECONDS = 3
 # The server ends a deleting connection that is silent this long, so a frozen process frees its locks.
 SILENCE_SECONDS = 60
 _BATCH_BYTES = 4 << 20
-_SHORTEST_RUN = 16
-_MOST_RUNS = 200
 
 
 class TooLargeError(Exception):
@@ -288,11 +287,11 @@ class Session(ABC):
         first = picks[0].column
         ordinary = not first.exact or rows[first.exact_name].null_count == len(rows)
         if len(picks) == 1 and first.is_integer and first.codec != "bits" and ordinary:
-            return self._among_integers(picks[0].sql, flat(rows[first.name]))
+            return among_integers(picks[0].sql, flat(rows[first.name]), self._in_list)
         if not alias and self._is_id_and_time(table, names) and (span := self._span(picks[1], rows)):
             ids = flat(rows[first.name])
             if 1 < len(pc.unique(ids)) == len(ids):
-                return f"{self._among_integers(picks[0].sql, ids)} AND {span}"
+                return f"{among_integers(picks[0].sql, ids, self._in_list)} AND {span}"
         return self.among(picks, rows)
 
     def _span(self, pick: Pick, rows: pa.Table) -> str | None:
@@ -307,35 +306,6 @@ class Session(ABC):
         """Conditions that name the rows by key, as many as it takes to keep each statement small."""
         step = self.key_limit(table)
         return (self.matching(table, table.key, rows.slice(start, step)) for start in range(0, len(rows), step))
-
-    def _among_integers(self, sql: str, values: pa.Array) -> str:
-        """Runs of consecutive ids become ranges, which every database walks far faster than a list."""
-        low, high = pc.min_max(values).as_py().values()
-        if (
-            high - low + 1 == len(values)
-            and low >= 0
-            and high < 2**62
-            and values.cast(pa.int64()).equals(pa.arange(low, high + 1))
-        ):
-            return f"({sql} BETWEEN {low} AND {high})"
-        values = values.sort()
-        starts = pc.fill_null(pc.greater(pc.pairwise_diff(values), pa.scalar(1, values.type)), True)
-        firsts = true_positions(starts)
-        ends = pa.concat_arrays([firsts[1:], pa.array([len(values)], pa.int64())])
-        wraps = high - low >= 2 ** (values.type.bit_width - 1)
-        long = pc.greater_equal(pc.subtract(ends, firsts), len(values) + 1 if wraps else self._run_length(len(values)))
-        terms = [
-            f"{sql} BETWEEN {values[first]} AND {values[end - 1]}"
-            for first, end in zip(firsts.filter(long).to_pylist(), ends.filter(long).to_pylist(), strict=True)
-        ]
-        if long.false_count:
-            run_of_value = pc.subtract(pc.cumulative_sum(starts.cast(pa.int64())), 1)
-            terms.append(self._in_list(sql, values.filter(pc.invert(long.take(run_of_value)))))
-        return f"({' OR '.join(terms)})"
-
-    @staticmethod
-    def _run_length(values: int) -> int:
-        return max(_SHORTEST_RUN, values // _MOST_RUNS)
 
     def _in_list(self, sql: str, sorted_integers: pa.Array) -> str:
         return f"{sql} IN ({listed(sorted_integers.cast(pa.string()))})"

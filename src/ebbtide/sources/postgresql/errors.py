@@ -1,4 +1,4 @@
-"""Turns psycopg's and ADBC's errors into Ebbtide's."""
+"""Turns psycopg's errors into Ebbtide's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
