@@ -21,7 +21,11 @@ _NAME = re.compile(r"/claim\.([0-9a-f]{12})\.([0-9a-f]{12})\.([0-9a-f]{12})\.[0-
 
 
 def _this_host() -> int:
-    return zlib.crc32(socket.gethostname().encode())
+    """Containers can share a host's name without seeing its processes."""
+    processes = ""
+    with suppress(OSError):
+        processes = os.readlink("/proc/self/ns/pid")  # noqa: PTH115
+    return zlib.crc32(f"{socket.gethostname()}{processes}".encode())
 
 
 def _has_ended(process: int) -> bool:

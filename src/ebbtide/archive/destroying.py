@@ -24,6 +24,8 @@ def destroy(archive: Archive, gone: Chunk, before_each: Callable[[], None]) -> N
             archive.form(manifest.form).discard(part)
     archive.store.delete(index.key_of(name))
     archive.store.delete(name.manifest)
+    # `reindex` holds no lock, and takes its index back only if it then finds the manifest gone.
+    archive.store.delete(index.key_of(name))
     for attempt in (name, *([attempt_of(remainder)] if remainder else [])):
         archive.store.delete(attempt.marker)
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from ebbtide.archive import catching_up, index
 from ebbtide.archive.abandoning import give_up
 from ebbtide.archive.archive import Archive, attempt_of
+from ebbtide.archive.forms import SUFFIXES
 from ebbtide.archive.layout import Attempt
 from ebbtide.archive.manifest import Manifest, Part
 from ebbtide.errors import DamageError
@@ -90,7 +91,7 @@ class Sweeper:
             form.discard(part := Part(child=member, key=key, table=table))
             # The policy may have named another format then.
             for other in self._store.keys(key.rpartition("/")[0]):
-                if Attempt.named_by(other) == attempt:
+                if other.removeprefix(attempt.part(member, "")) in SUFFIXES:
                     if other.endswith(".table"):
                         self._archive.form("table").discard(part.model_copy(update={"key": other}))
                     self._store.delete(other)

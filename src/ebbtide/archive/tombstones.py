@@ -44,6 +44,14 @@ def settle(recorded: Iterable[Chunk], news: Iterable[Entry], live: dict[str, Chu
     return expired
 
 
+def unfinished(journal: Journal, stream: str, hold: str, start: int, end: int) -> list[str]:
+    """The ids of the chunks between two instants whose expiry, decided without that hold, is not finished."""
+    entries = journal.entries(stream, *KINDS)
+    settled = {e.body["chunk"]["attempt"] for e in entries if e.kind != Kind.EXPIRY or hold in e.body["holds"]}
+    begun = (entry.body["chunk"] for entry in entries if entry.body["chunk"]["attempt"] not in settled)
+    return sorted({chunk["id"] for chunk in begun if start < chunk["ends_at"] and chunk["starts_at"] < end})
+
+
 def expired_before(journal: Journal | None, stream: str) -> date | None:
     """The day from which no row has expired, as of the journal's last sync."""
     entry = journal.latest(stream, Kind.EXPIRY) if journal else None

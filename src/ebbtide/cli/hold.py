@@ -87,6 +87,8 @@ def show_added(result: "Result[StreamHolds]") -> None:
     for name, found in result.streams.items():
         for hold in found.holds:
             print(f"{name}: {hold.name} {'now' if found.changed else 'already'} holds {scope(hold)}")
+        for chunk in found.expiring:
+            print(f"{name}: chunk {chunk} had already expired; no command reads it, but what files it has left stay")
 
 
 def show_released(result: "Result[StreamHolds]") -> None:

@@ -19,6 +19,8 @@ def holdings(holds: Sequence[Hold], policy: Policy, stream: Stream, session: Ses
     # Afresh, because a stream that keeps no archive works with its key columns alone.
     family, by_span = bind(policy, stream, session), defaultdict(list)
     for hold in holds:
+        if hold.is_adrift(policy, stream):
+            raise _stuck(hold, "the stream's time column, unit or zone has changed", "change it back, or ")
         by_span[hold.span].append(condition(hold, family, session))
     return tuple(Holding(*span, _any(tests) if all(tests) else None) for span, tests in by_span.items())
 

@@ -1,20 +1,19 @@
 """Which archived rows a hold covers. An archive has no collation, so whatever any database might match is held."""
 
-from collections.abc import Mapping, Sequence
-from functools import reduce
+from collections.abc import Sequence
+from functools import cached_property, reduce
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ebbtide.archive import Contents
-from ebbtide.errors import RefusedError
-from ebbtide.guards.holds import Hold, Match
+from ebbtide.guards.archived_times import own_parts, times
+from ebbtide.guards.holds import Hold, Match, every_name
 from ebbtide.policy import Policy, Stream
 from ebbtide.policy.streams import descendants
 from ebbtide.sources.arrays import cast_or_null, flat, repeat
 from ebbtide.sources.batch import OWNER, ROOT
-from ebbtide.sources.clock import Clock
 from ebbtide.sources.equality import typed
 from ebbtide.sources.tables import Column
 
@@ -32,29 +31,25 @@ class _Rows:
     """Every mask has one value for each of the stream's own rows."""
 
     def __init__(self, policy: Policy, stream: Stream, contents: Contents) -> None:
-        self._time = stream.time
-        self._zone = ZoneInfo(stream.time.timezone) if stream.time.timezone else policy.zone
+        self._policy, self._stream, self._contents = policy, stream, contents
         self._parts, self._tables = contents.batch.parts, contents.tables
         self._renamed = {ROOT: stream.renamed} | {place[-1]: child.renamed for place, child in descendants(stream)}
-        root = self._tables[ROOT]
-        self._own = [name for name, t in self._tables.items() if (t.schema, t.name) == (root.schema, root.name)]
+        self._own = own_parts(contents)
+
+    @cached_property
+    def _times(self) -> list[tuple[str, pa.Array]]:
+        return times(self._policy, self._stream, self._contents)
 
     def all(self, value: bool) -> pa.Array:
         return repeat(value, len(self._parts[ROOT]), pa.bool_())
 
     def dated(self, hold: Hold) -> pa.Array:
-        if not (hold.first or hold.last) or not (columns := self._columns(ROOT, self._time.column)):
+        if not (hold.first or hold.last) or hold.is_adrift(self._policy, self._stream) or not self._times:
             return self.all(True)
         (start, end), found = hold.span, self.all(False)
-        for column in columns:
-            try:
-                clock = Clock.of(self._tables[ROOT], column.name, self._time.unit, self._zone)
-            except RefusedError:
-                return self.all(True)
-            for part in self._own:
-                instants = clock.instants(self._parts[part])
-                inside = pc.and_(pc.greater_equal(instants, start), pc.less(instants, end))
-                found = pc.or_(found, self._owning(part, pc.fill_null(inside, True)))
+        for part, instants in self._times:
+            inside = pc.and_(pc.greater_equal(instants, start), pc.less(instants, end))
+            found = pc.or_(found, self._owning(part, pc.fill_null(inside, True)))
         return found
 
     def matching(self, hold: Hold, match: Match) -> pa.Array:
@@ -70,20 +65,13 @@ class _Rows:
         return found
 
     def _columns(self, member: str, name: str) -> list[Column]:
-        names = _every_name(name, self._renamed.get(member, {}))
+        names = every_name(name, self._renamed.get(member, {}))
         return [column for column in self._tables[member].columns if column.name in names]
 
     def _owning(self, part: str, mask: pa.Array) -> pa.Array:
         if part == ROOT:
             return mask
         return pc.is_in(pa.arange(0, len(self._parts[ROOT])), flat(self._parts[part][OWNER]).filter(mask))
-
-
-def _every_name(name: str, renamed: Mapping[str, str]) -> set[str]:
-    names = {name}
-    for _ in renamed:
-        names |= {each for pair in renamed.items() if names & {*pair} for each in pair}
-    return names
 
 
 def _may_equal(rows: pa.Table, column: Column, text: str, zone: ZoneInfo) -> pa.Array:

@@ -1,7 +1,7 @@
 """Legal holds. They live in the journal, so every host sees them."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
@@ -12,8 +12,8 @@ from zoneinfo import ZoneInfo
 from ebbtide.errors import EbbtideError, Exit, RefusedError, TransientError
 from ebbtide.guards.admission import table_names
 from ebbtide.ledger import Chunk, Entry, Journal, Kind
-from ebbtide.policy import Calendar, Stream
-from ebbtide.sources.clock import DAY, EARLIEST, LATEST
+from ebbtide.policy import Calendar, Policy, Stream
+from ebbtide.sources.clock import EARLIEST, LATEST
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -49,7 +49,10 @@ class Match:
 
 @dataclass(frozen=True)
 class Hold:
-    """Covers the rows from `first` to `last`, both included, that meet every match. `id` is its entry's hash."""
+    """Covers the rows from `first` to `last`, both included, that meet every match. `id` is its entry's hash.
+
+    `time` is the column, unit and zone by which the stream's rows were dated when it was placed.
+    """
 
     id: str
     name: str
@@ -62,6 +65,7 @@ class Hold:
     by: str
     reason: str
     at: str
+    time: tuple[str, str | None, str] | None = None
 
     @classmethod
     def of(cls, entry: Entry) -> "Hold":
@@ -69,7 +73,15 @@ class Hold:
         first, last = (body[end] and date.fromisoformat(body[end]) for end in ("first", "last"))
         matches = tuple(Match(tuple(m["members"]), m["column"], m["value"]) for m in body["matches"])
         scope = (entry.stream, body["table"], first, last, body["timezone"], matches)
-        return cls(entry.sha256, body["name"], *scope, body["by"], body["reason"], entry.at)
+        time = body.get("time") and tuple(body["time"])
+        return cls(entry.sha256, body["name"], *scope, body["by"], body["reason"], entry.at, time)
+
+    def is_adrift(self, policy: Policy, stream: Stream) -> bool:
+        """Whether rows are now dated another way, so that its days may no longer be those of the rows it meant."""
+        if not (self.time and (self.first or self.last)):
+            return False
+        column, *reading = dating(policy, stream)
+        return self.time[0] not in every_name(column, stream.renamed) or list(self.time[1:]) != reading
 
     @property
     def span(self) -> tuple[int, int]:
@@ -77,6 +89,22 @@ class Hold:
         days = Calendar(ZoneInfo(self.timezone), "day")
         start = days.start(self.first) if self.first else EARLIEST
         return start, days.start(self.last + timedelta(days=1)) if self.last else LATEST
+
+
+def zone_of(policy: Policy, stream: Stream) -> ZoneInfo:
+    """The zone in which a time without one is read."""
+    return ZoneInfo(stream.time.timezone) if stream.time.timezone else policy.zone
+
+
+def dating(policy: Policy, stream: Stream) -> tuple[str, str | None, str]:
+    return stream.time.column, stream.time.unit, zone_of(policy, stream).key
+
+
+def every_name(name: str, renamed: Mapping[str, str]) -> set[str]:
+    names = {name}
+    for _ in renamed:
+        names |= {each for pair in renamed.items() if names & {*pair} for each in pair}
+    return names
 
 
 def active_holds(journal: Journal | None, stream: str | None) -> list[Hold]:
@@ -91,12 +119,19 @@ def in_force(entries: Sequence[Entry]) -> list[Hold]:
 
 def may_touch(holds: Iterable[Hold], archive: "Archive", chunk: Chunk) -> list[Hold]:
     """The holds that could cover a row of the chunk, by its period alone. Reads nothing."""
-    # A thread lies in the period of its root, whatever the times of its other rows.
-    if _has_threads(archive.stream):
+    if not period_dates_rows(archive, chunk):
         return list(holds)
-    # Under another zone, the same stored time can be a day or so away.
-    slack = 0 if chunk.basis == archive.basis else 2 * DAY
-    return [hold for hold in holds if hold.span[0] < chunk.ends_at + slack and chunk.starts_at - slack < hold.span[1]]
+    return [
+        hold
+        for hold in holds
+        if (hold.span[0] < chunk.ends_at and chunk.starts_at < hold.span[1])
+        or hold.is_adrift(archive.policy, archive.stream)
+    ]
+
+
+def period_dates_rows(archive: "Archive", chunk: Chunk) -> bool:
+    """Not if the chunk was cut by another column or calendar; nor in a thread, which lies in its root's period."""
+    return chunk.basis == archive.basis and not _has_threads(archive.stream)
 
 
 def _has_threads(stream: Stream) -> bool:

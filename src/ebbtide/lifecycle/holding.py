@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 
+from ebbtide.archive import tombstones
 from ebbtide.archive.claims import refuse_if_claimed
 from ebbtide.errors import EbbtideError, Exit, LockedError, PolicyError, UnapprovedError
 from ebbtide.guards import held_online
 from ebbtide.guards.admission import bind
-from ebbtide.guards.holds import SOURCE_LOCK, STORE_CLAIM, Hold, Match, active_holds, answers
+from ebbtide.guards.holds import SOURCE_LOCK, STORE_CLAIM, Hold, Match, active_holds, answers, dating
 from ebbtide.ledger import Journal, Kind
 from ebbtide.lifecycle.results import Outcome, Problem, Result, plain
 from ebbtide.lifecycle.workspace import Workspace
@@ -67,10 +68,14 @@ class HoldSummary:
 
 @dataclass(kw_only=True)
 class StreamHolds(Outcome):
-    """The holds that the command placed, released or found. Unless `changed`, the journal had it all already."""
+    """The holds that the command placed, released or found. Unless `changed`, the journal had it all already.
+
+    `expiring` are chunks that expired before a new hold could save them, and may have files left.
+    """
 
     holds: list[HoldSummary] = field(default_factory=list)
     changed: bool = False
+    expiring: list[str] = field(default_factory=list)
 
 
 def as_texts(match: Mapping[str, object]) -> dict[str, str]:
@@ -113,6 +118,9 @@ def add(workspace: Workspace, request: Request, wait_seconds: float) -> Result[S
                 f"still be under way: {why}. Repeat this command until it succeeds."
             )
             result.streams[stream.name].problems.append(Problem("unconfirmed", message, Exit.INCOMPLETE))
+        with (outcome := result.streams[stream.name]).recording():
+            journal.sync()
+            outcome.expiring = tombstones.unfinished(journal, stream.name, hold.id, *hold.span)
     return result
 
 
@@ -140,7 +148,7 @@ def _draft(workspace: Workspace, stream: Stream, request: Request) -> tuple[Jour
 
     def hold_on(matches: Sequence[Match]) -> Hold:
         scope = (stream.name, stream.table, request.first, request.last, workspace.policy.timezone, tuple(matches))
-        return Hold("", request.name, *scope, request.by, request.reason, "")
+        return Hold("", request.name, *scope, request.by, request.reason, "", dating(workspace.policy, stream))
 
     draft = hold_on([])
     if request.match:

@@ -172,16 +172,20 @@ class _Unit:
 
     def _expire(self, stream: Stream) -> None:
         """Also after a fault in the source: an archive outlives its table."""
-        from ebbtide.lifecycle.expiring import Scope, expire_stream
+        from ebbtide.lifecycle.expiring import Scope, expire_stream, report_starved
 
         outcome, options, own = self._outcomes[stream.name], self._options, Outcome()
-        if any(problem.cause in _NO_EXPIRY_AFTER or options.fail_fast for problem in outcome.problems):
+        causes, left = {problem.cause for problem in outcome.problems}, self._control.seconds_left
+        starved = causes == {"stopped"} and left is not None and left <= 0
+        if not starved and any(cause in _NO_EXPIRY_AFTER or options.fail_fast for cause in causes):
             return
         with own.recording(), during("expire", stream.name):
             if not (archive := self._archives.get(stream.name)) and (archive := self._workspace.archive(stream)):
                 catching_up.survey(archive)
-            if archive:
-                scope = Scope(outcome.purge, options.before, options.finish_only)
+            scope = Scope(outcome.purge, options.before, options.finish_only)
+            if archive and starved:
+                report_starved(archive, scope, outcome.expired, own)
+            elif archive:
                 expire_stream(self._workspace, archive, scope, self._control, outcome.expired, own)
         told = {problem.message for problem in outcome.problems}
         outcome.problems += [problem for problem in own.problems if problem.message not in told]

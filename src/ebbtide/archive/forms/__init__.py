@@ -7,8 +7,9 @@ from ebbtide.errors import StoreError
 from ebbtide.policy import Policy, Stream
 from ebbtide.stores import Store
 
-__all__ = ["Form", "open_form"]
+__all__ = ["SUFFIXES", "Form", "open_form"]
 
+SUFFIXES = (".parquet", ".jsonl.gz", ".csv.gz", ".table")
 _FILE_FORMS = {"parquet": "Parquet", "jsonl": "JsonLines", "csv": "Csv"}
 
 

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 
+import pyarrow.compute as pc
+
 from ebbtide.archive import Archive, Contents
-from ebbtide.guards.holds import Hold, active_holds, covered, may_touch
+from ebbtide.guards.archived_times import times
+from ebbtide.guards.holds import Hold, active_holds, covered, may_touch, period_dates_rows
 from ebbtide.guards.pins import pinned_chunks
 from ebbtide.ledger import Chunk, Kind, State
 from ebbtide.lifecycle.job import Expired
@@ -14,6 +17,7 @@ from ebbtide.policy.streams import Keep
 from ebbtide.sources.arrays import true_positions
 
 HELD, HELD_LATE, PINNED, GRACE, UNPURGED, OFF = "held", "held_late", "pinned", "in_grace", "not_purged", "purge_off"
+YOUNGER, OUT_OF_TIME = "younger_rows", "out_of_time"
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,17 @@ def find_due(archive: Archive, scope: Scope) -> Due:
     if not scope.allowed:
         return Due([], [], waiting + [OFF] * (len(half_done) + len(chunks)))
     return Due(half_done, chunks, waiting)
+
+
+def has_younger_rows(archive: Archive, chunk: Chunk, contents: Contents) -> bool:
+    """Whether a row is still within `keep` by its own time, though the chunk's period is not."""
+    if period_dates_rows(archive, chunk):
+        return False
+    policy, stream, moment = archive.policy, archive.stream, now()
+    newest = max((pc.max(instants).as_py() or 0 for _, instants in times(policy, stream, contents)), default=0)
+    ends_at = max(chunk.ends_at, min(newest + 1, int(moment.timestamp() * 1e6)))
+    expiry = expiry_of(stream.keep, stream.expiry_grace, policy.zone, ends_at, chunk.published_at)
+    return not expiry or expiry.kept_until > moment
 
 
 def held_part(holds: Sequence[Hold], archive: Archive, contents: Contents) -> Contents | None:

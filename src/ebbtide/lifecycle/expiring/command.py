@@ -11,7 +11,7 @@ from ebbtide.errors import Exit
 from ebbtide.guards.approvals import require_approval
 from ebbtide.guards.control import Control
 from ebbtide.guards.gate import Gate, PausedError
-from ebbtide.guards.holds import active_holds, may_touch
+from ebbtide.guards.holds import active_holds, may_touch, period_dates_rows
 from ebbtide.guards.pauses import current_pause
 from ebbtide.ledger import Kind, State
 from ebbtide.ledger.chunks import LIVE
@@ -66,7 +66,7 @@ def expire(
 
 
 def _foresee(archive: Archive, scope: Scope, tally: Expired) -> None:
-    """Count what would go, from the last survey. Reads only the chunks that a hold may touch."""
+    """Count what would go, from the last survey. Reads only the chunks that their period says too little about."""
     due, holds = find_due(archive, scope), active_holds(archive.journal, archive.stream.name)
     leave(tally, *due.waiting)
     for gone in due.half_done:
@@ -76,7 +76,10 @@ def _foresee(archive: Archive, scope: Scope, tally: Expired) -> None:
             count(tally, gone, rewritten=gone.id in archive.chunks)
     for chunk, _ in due.chunks:
         touching = may_touch(holds, archive, chunk)
-        if not (touching and (held := choosing.held_part(touching, archive, archive.read(chunk)))):
+        contents = archive.read(chunk) if touching or not period_dates_rows(archive, chunk) else None
+        if contents and choosing.has_younger_rows(archive, chunk, contents):
+            leave(tally, choosing.YOUNGER)
+        elif not (contents and (held := choosing.held_part(touching, archive, contents))):
             count(tally, chunk, rewritten=False)
         elif len(held.batch) < chunk.rows:
             count(tally, choosing.without(chunk, len(held.batch), held.batch.child_rows), rewritten=True)
@@ -107,6 +110,19 @@ def _horizon(stream: Stream) -> date:
     moment = choosing.now() + timedelta(days=5)
     spans = [keep.duration for keep in stream.keep if keep.duration and keep.counted_from == "row"]
     return min([moment, *(span.before(moment) for span in spans)]).date()
+
+
+def report_starved(archive: Archive, scope: Scope, tally: Expired, outcome: Outcome) -> None:
+    """For a run that has no time left: a lasting backlog would otherwise put expiry off unnoticed."""
+    due, name = find_due(archive, scope), archive.stream.name
+    leave(tally, *due.waiting)
+    if left := len(due.half_done) + len(due.chunks):
+        tally.waiting[choosing.OUT_OF_TIME] = left
+        message = (
+            f"No time was left to expire chunks that are past `keep` ({left:,}); "
+            f"raise --max-time, or also schedule `ebbtide expire {name} --execute`."
+        )
+        outcome.problems.append(Problem("stopped", message, Exit.INCOMPLETE))
 
 
 def expire_stream(

@@ -19,8 +19,10 @@ from ebbtide.ledger import Chunk, Kind, State
 from ebbtide.lifecycle.expiring.choosing import (
     HELD,
     HELD_LATE,
+    YOUNGER,
     Due,
     count,
+    has_younger_rows,
     held_part,
     leave,
     newer_holds,
@@ -78,6 +80,8 @@ class Expirer:
         if earlier and earlier.state is State.EXPIRING:
             return None
         contents = archive.read(chunk)
+        if has_younger_rows(archive, chunk, contents):
+            return leave(self.tally, YOUNGER)
         while True:
             with self.watch.step() as holds:
                 self._require_authority()
