@@ -38,6 +38,20 @@ SHAPES = [
     "SELECT note, tag FROM item LEFT JOIN (FROM log WHERE {a}) ON log_id = id WHERE log_id IN ({k}, 3) OR item_id > 90",
     "SELECT count(*) FILTER ({a}), (SELECT count(*) FROM item WHERE log_id >= {k}) FROM log",
 ]
+JOINS = [
+    *(f"SELECT id, item_id FROM log {how} JOIN item ON log_id = id WHERE {{a}}" for how in ("", "LEFT", "FULL")),
+    *(f"SELECT id, note FROM item {how} JOIN (FROM log WHERE {{a}}) ON log_id = id" for how in ("LEFT", "RIGHT", "")),
+    *(f"SELECT note FROM item {how} JOIN (FROM log WHERE {{a}}) ON log_id = id" for how in ("SEMI", "ANTI")),
+    "SELECT id, note, (SELECT count(*) FROM item) FROM log JOIN item ON log_id = id WHERE {a}",
+    "SELECT id, note FROM log JOIN item ON log_id = n WHERE {a}",
+    "SELECT id, note FROM log JOIN item ON log_id = id + 1 WHERE {a}",
+    "SELECT id, note FROM log JOIN (FROM item ORDER BY item_id LIMIT 50) ON log_id = id WHERE {a}",
+    "SELECT id, x.note, y.note FROM log JOIN item x ON x.log_id = id LEFT JOIN item y ON y.log_id = id WHERE {a}",
+    "SELECT id, note FROM log LEFT JOIN item ON log_id = id WHERE n = ANY([9, 18, NULL, {k}]) AND ({a} OR n > 0)",
+    "SELECT id, note FROM log LEFT JOIN item ON log_id = id WHERE log_id = ANY([3, 4, 5, 6, {k}])",
+    "SELECT id FROM log WHERE NOT (id = ANY([3, {k}])) AND (tag = ANY(['ab', 'é']) OR {a})",
+    "SELECT id FROM log WHERE tag = ANY(['ab', 'é']) AND id > ANY([3, {k}])",
+]
 
 
 def condition(dice: random.Random, is_text: bool, depth: int = 2) -> str:
@@ -103,11 +117,12 @@ def build(project, form: str, zone: str, kind: str) -> duckdb.DuckDBPyConnection
     return duck
 
 
-def disagreements(project, duck: duckdb.DuckDBPyConnection, seed: str, count: int) -> list[str]:
+def disagreements(project, duck: duckdb.DuckDBPyConnection, seed: str, shapes: list[str]) -> list[str]:
+    """An empty shape stands for a random one."""
     library, dice, wrong = Ebbtide(project.policy), random.Random(seed), []
-    for _ in range(count):
+    for shape in shapes:
         a, b = (condition(dice, project.db.dialect == "sqlite") for _ in "ab")
-        sql = dice.choice(SHAPES).format(a=a, b=b, k=dice.randrange(130))
+        sql = (shape or dice.choice(SHAPES)).format(a=a, b=b, k=dice.randrange(130))
         columns = (column.to_pylist() for column in library.query(sql).table().columns)
         if Counter(zip(*columns, strict=True)) != Counter(duck.execute(sql).fetchall()):
             wrong.append(sql)
@@ -121,4 +136,4 @@ def disagreements(project, duck: duckdb.DuckDBPyConnection, seed: str, count: in
 )
 def test_random_statements_agree_with_duckdb_over_an_untouched_copy(project, form, zone):
     with build(project, form, zone, TYPES[project.db.dialect]) as duck:
-        assert disagreements(project, duck, zone, 20) == []
+        assert disagreements(project, duck, zone, [""] * 20 + JOINS) == []

@@ -78,6 +78,8 @@ def test_a_narrow_question_reads_few_rows_and_chunks(project):
         "WHERE id IN (5, 150)": (2, 1, 1),
         "WHERE body = 'request 25' OR body = 'request 155'": (2, 1, 1),
         "a JOIN api_log b USING (id) WHERE a.id = 5": (1, 0, 1),
+        "WHERE id = ANY([5, 150, NULL])": (2, 1, 1),
+        "WHERE body = ANY(['request 25', 'request 155'])": (2, 1, 1),
         "LIMIT 3": (3, 3, 0),
         "LIMIT 3 OFFSET 4": (3, 7, 0),
         "LIMIT 110": (110, 105, 1),
@@ -219,3 +221,29 @@ def test_hard_values_read_the_same_from_every_tier_and_can_be_exported(project):
         assert answer.export(project.folder / f"out.{form}").rows == HARD_ROWS
     lines = (project.folder / "out.jsonl").read_bytes().splitlines()
     assert sorted(json.loads(line)["id"] for line in lines) == list(range(HARD_ROWS))
+
+
+@only("mysql")
+def test_a_question_mark_finds_bytes_that_read_as_one(project):
+    project.db.execute(
+        "CREATE TABLE t (id int PRIMARY KEY, created_at datetime NOT NULL, tag varchar(9) CHARACTER SET cp1250);"
+        "INSERT INTO t VALUES (1, '2020-01-01', _cp1250 x'6181'), (2, '2020-01-01', 'a?'), (3, '2020-01-01', 'ab')"
+    )
+    project.write({"t": {"lookup": ["tag"]}})
+    assert ask(project, "SELECT id FROM t WHERE tag = 'a?' ORDER BY id", tier="hot") == [(1,), (2,)]
+
+
+@only("postgresql")
+def test_get_finds_a_value_that_only_an_earlier_type_holds(project):
+    project.db.execute(
+        "CREATE TABLE t (id bigint PRIMARY KEY, created_at date NOT NULL, code text);"
+        "INSERT INTO t VALUES (100000, '2020-01-01', 'abc'), (2, '2999-01-01', '7')"
+    )
+    project.write({"t": {"lookup": ["code"]}})
+    run(project)
+    project.db.execute("ALTER TABLE t ALTER id TYPE smallint, ALTER code TYPE integer USING code::integer")
+    library = Ebbtide(project.policy)
+    for match in ({"id": 100000}, {"code": "abc"}):
+        assert library.get("t", match).table()["code"].to_pylist() == ["abc"]
+    with pytest.raises(PolicyError, match="can hold"):
+        library.get("t", {"id": "abc"})

@@ -4,6 +4,9 @@ import csv
 import hashlib
 import io
 import json
+import signal
+import subprocess
+import sys
 
 import pyarrow.parquet as pq
 import pytest
@@ -90,7 +93,8 @@ def test_types_that_arrow_lacks_come_as_text(project):
 def test_csv_text_stays_text_in_a_spreadsheet(project):
     archived_log(project, rows=1, days=1, young=0)
     risky = ["=1+1", "+1", "-1", "@a", "\tx", "\rx", " =1", "＝1", "'quoted", "007", "1234567890123456789", "1e5"]
-    plain = ['say "hi",\nbye', "a=1", "42", ""]
+    risky += ["2020-01-02", "2020-01-02 03:04:05", "1/2", "3-4", "1.2.2020", "MARCH1", "2 Sep", "Jan 2, 2020", "12:30"]
+    plain = ['say "hi",\nbye', "a=1", "42", "1.5", "market 1", "10.0.0.1", ""]
     project.db.insert("api_log", [(n, "2020-01-01", "done", body, -2) for n, body in enumerate([*risky, *plain], 2)])
     result = project.cli(
         "query", 'SELECT body AS "=x", -id, amount FROM api_log WHERE id > 1 ORDER BY id', "--format", "csv"
@@ -153,3 +157,22 @@ def test_a_sort_larger_than_memory_over_both_tiers_spills(project):
     sql = "SELECT id, repeat(md5(id::text), 50) FROM api_log ORDER BY id DESC"
     answer = Ebbtide(project.policy).query(sql, memory="256MB")
     assert (answer.row_count, answer.reader().read_next_batch()["id"][0].as_py()) == (200_000, 200_000)
+
+
+def test_a_null_alone_on_its_csv_line_is_a_row_and_is_not_empty_text(project):
+    project.write({"api_log": {}})
+    for values, lines in {"'a', NULL, ''": ['"a"', '""', '"\'"'], "1, NULL": ["1", '""']}.items():
+        assert project.cli("query", f"SELECT unnest([{values}])", "--format", "csv").out.splitlines()[1:] == lines
+
+
+def test_an_export_ended_by_sigterm_leaves_nothing_and_can_be_repeated(project):
+    archived_log(project)
+    arguments = ["query", TOTALS, "--output", str(project.folder / "out.csv")]
+    script = (
+        "import runpy, signal; from ebbtide.query import exporting;"
+        "exporting._encode = lambda *given: (given[-1].write(b'half'), signal.raise_signal(signal.SIGTERM));"
+        "runpy.run_module('ebbtide', run_name='__main__')"
+    )
+    ended = subprocess.run([sys.executable, "-c", script, *arguments, "--policy", project.policy], check=False)
+    assert (ended.returncode, list(project.folder.glob("out.*"))) == (-signal.SIGTERM, [])
+    assert project.cli(*arguments).code == 0

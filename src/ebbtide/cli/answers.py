@@ -1,8 +1,11 @@
 """What `query` and `get` share: their options, and printing or exporting an answer."""
 
 import json
+import signal
 import sys
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
@@ -62,7 +65,8 @@ def deliver(
         elif format and as_json:
             raise ebbtide.PolicyError("--json and --format both say how to print the rows; give one of them.")
         answer = ask(library)
-        export = answer.export(output, format, by) if output else None
+        with _unwinding_on_sigterm():
+            export = answer.export(output, format, by) if output else None
     except Exception as error:
         fail(error, as_json)
 
@@ -81,6 +85,25 @@ def deliver(
 
     # The rows are printed as they are spelled, so `show` writes the JSON too.
     conclude(False, lambda: answer, show)
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """The signal still ends the process, but only after unfinished files were removed."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+
+    def unwind(*_: object) -> NoReturn:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        raise SystemExit(128 + signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    finally:
+        if signal.signal(signal.SIGTERM, signal.SIG_DFL) is not unwind:
+            signal.raise_signal(signal.SIGTERM)
 
 
 def _print(answer: "Answer", zone: str, format: str) -> None:

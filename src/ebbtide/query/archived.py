@@ -122,6 +122,13 @@ class Archived:
             if wanted is not None and (wanted := wanted - len(rows or ())) <= 0:
                 return
 
+    def versions(self, layout: Layout) -> Iterator[pa.RecordBatch]:
+        """The chosen chunks' rows, even those that a later version hides."""
+        for rows in self._pool.map(
+            lambda chunk: self._guarded(chunk, lambda _: self._open(chunk).read(layout)), self.chunks, self._ahead
+        ):
+            yield from rows.to_batches() if rows else ()
+
     def split(self, chunks: Sequence[Chunk]) -> tuple[list[tuple[list[str], dict[str, int]]], list[Chunk]]:
         """Checked files that DuckDB can read by itself, with the place of each column in them; and the other chunks."""
         need, subject = self._layout.need, self._layout.subject

@@ -16,6 +16,7 @@ from ebbtide.query.archived import Archived, OutdatedError
 from ebbtide.query.conforming import NarrowedError
 from ebbtide.query.engine import Engine, ExecutionError, OutOfMemoryError, quote
 from ebbtide.query.online import Online
+from ebbtide.query.parents import OvertakenError, ParentValues
 from ebbtide.query.pool import Pool
 from ebbtide.query.shelf import Shelf
 from ebbtide.query.statement import Parameters
@@ -23,8 +24,10 @@ from ebbtide.query.subjects import Layout, Need, Subject, declared
 from ebbtide.query.views import View
 from ebbtide.sources import Session, snapshots
 from ebbtide.sources.family import Family
+from ebbtide.sources.tables import Column
 
 _MOST_TRIES = 8
+_MOST_OVERTAKEN = 3
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class _Lessons:
 
     wants_former: bool = False
     is_frugal: bool = False
+    overtaken: int = 0
     as_text: dict[str, frozenset[str]] = field(default_factory=dict)
 
 
@@ -68,7 +72,7 @@ def query(shelf: Shelf, sql: str, parameters: Parameters, options: Options, memo
 def get(shelf: Shelf, name: str, match: Mapping[str, object], options: Options) -> Answer:
     def ask(attempt: _Attempt) -> Answer:
         subject = attempt.subject(name)
-        need, sql = lookups.question(subject, match)
+        need, sql = lookups.question(subject, match, lambda column: attempt.earlier_selves(subject, column))
         engine = attempt.enter_context(shelf.engine())
         return attempt.answer(engine, {name: subject}, {name: need}, sql, direct=False)
 
@@ -96,6 +100,8 @@ def _persisting(shelf: Shelf, options: Options, ask: Callable[["_Attempt"], Answ
             if lessons.is_frugal:
                 raise
             lessons.is_frugal = True
+        except OvertakenError:
+            lessons.overtaken += 1
         except NarrowedError as narrowed:
             lessons.as_text[narrowed.table] = lessons.as_text.get(narrowed.table, frozenset()) | set(narrowed.columns)
         except (TransientError, ExecutionError):
@@ -172,25 +178,30 @@ class _Attempt(ExitStack):
             subject = replace(subject, former=history.former_columns(shelf, archive, subject) if archive else ())
         return subject
 
+    def earlier_selves(self, subject: Subject, column: str) -> list[Column]:
+        archive = self._archive(subject.stream) if self._options.tier != "hot" else None
+        return history.earlier_selves(self._shelf, archive, subject, column) if archive else []
+
     def answer(
         self, engine: Engine, subjects: Mapping[str, Subject], needs: Mapping[str, Need], sql: str, direct: bool = True
     ) -> Answer:
         """With `direct`, the engine can read local files by itself."""
         layouts = {name: Layout(subject, needs.get(name, Need())) for name, subject in subjects.items()}
-        onlines = self._snapshot({name: layouts[name] for name in needs}) if self._options.tier != "cold" else {}
+        parents = self._parents(layouts)
+        onlines = self._snapshot({name: layouts[name] for name in needs}, parents)
         streams = {subject.stream.name: subject.stream for subject in subjects.values()}
         archives = {name: self._archive(stream) for name, stream in streams.items()}
-        self.callback(self._pool.close)
         views = {}
-        for name, layout in layouts.items():
-            stream, online, archived = layout.subject.stream.name, onlines.get(name), None
+        for name, subject in subjects.items():
+            stream, online, archived = subject.stream.name, onlines.get(name), None
+            layout = online.layout if online else _narrowed(layouts[name], parents)
             is_wanted = name in needs and self._options.tier != "hot" and not (online and online.is_enough)
             if is_wanted and (archive := archives[stream]):
-                archived = Archived(
-                    self._shelf, archive, layout, self._pool, self._reaches[stream], self._options.allow_partial
-                )
+                archived = self._archived(archive, layout)
             views[name] = View(engine, layout, online, archived)
             views[name].probe()
+            if name in parents:
+                parents[name].confirm(online, archived)
         self._connections.close()
         for name, view in views.items():
             kind = "TABLE" if self.lessons.is_frugal else "VIEW"
@@ -207,13 +218,40 @@ class _Attempt(ExitStack):
             reach.conclude()
         return Answer(streams=self._reaches, spill=spill, shelf=self._shelf, question=sql, tier=self._options.tier)
 
-    def _snapshot(self, layouts: Mapping[str, Layout]) -> dict[str, Online]:
+    def _archived(self, archive: Archive, layout: Layout) -> Archived:
+        self.callback(self._pool.close)  # Before the archive that its threads read.
+        reach = self._reaches[layout.subject.stream.name]
+        return Archived(self._shelf, archive, layout, self._pool, reach, self._options.allow_partial)
+
+    def _parents(self, layouts: Mapping[str, Layout]) -> dict[str, ParentValues]:
+        """The streams through which a child is narrowed: none, once a run has kept getting in between."""
+        columns: dict[str, set[str]] = {}
+        for layout in layouts.values() if self.lessons.overtaken < _MOST_OVERTAKEN else ():
+            for _, theirs in layout.need.through:
+                columns.setdefault(layout.subject.stream.name, set()).add(theirs)
+        parents = {}
+        for name, joined in columns.items():
+            layout = layouts[name]
+            archive = self._archive(layout.subject.stream) if self._options.tier != "hot" else None
+            parents[name] = ParentValues(layout, joined, self._archived(archive, layout) if archive else None)
+        return parents
+
+    def _snapshot(self, layouts: Mapping[str, Layout], parents: Mapping[str, ParentValues]) -> dict[str, Online]:
         """One for each source, ended before anything else is done."""
-        onlines = {}
+        onlines: dict[str, Online] = {}
+        if self._options.tier == "cold":
+            return onlines
         for source, session in self._sessions.items():
             with snapshots.snapshot(session):
-                for name, layout in layouts.items():
-                    if layout.subject.stream.source == source:
-                        onlines[name] = Online(layout, self._family(layout.subject.stream), session)
+                for name in sorted(layouts, key=lambda name: name not in parents):
+                    if (stream := layouts[name].subject.stream).source == source:
+                        onlines[name] = Online(_narrowed(layouts[name], parents), self._family(stream), session)
                         onlines[name].pull()
+                        if name in parents:
+                            parents[name].add(onlines[name].rows)
         return onlines
+
+
+def _narrowed(layout: Layout, parents: Mapping[str, ParentValues]) -> Layout:
+    parent = parents.get(layout.subject.stream.name)
+    return parent.narrowed(layout) if parent else layout

@@ -20,7 +20,7 @@ Options = list[dict[str, Range]]
 _MOST_OPTIONS = 32
 _ZONED = "TIMESTAMP WITH TIME ZONE"
 _TIMES = (_ZONED, "TIMESTAMP", "DATE")
-_INTEGER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER")
+INTEGER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER")
 _DAYS_IN = {"second": 1, "minute": 1, "hour": 1, "day": 2, "week": 8, "month": 32, "quarter": 93, "year": 367}
 # Whether each comparison bounds its left side from below and from above, and whether strictly.
 _COMPARISONS = {
@@ -84,7 +84,10 @@ class Filters:
             return self.of_expression(node["expr"], lambda _: column)
         if kind == "CONSTANT_COMPARISON":
             return self._compared(self._column(column), node["comparison_type"], [node["constant"]])
-        return self._compared(self._column(column), "COMPARE_EQUAL", node["values"]) if kind == "IN_FILTER" else [{}]
+        return self.among(column, node["values"]) if kind == "IN_FILTER" else every_row()
+
+    def among(self, column: str, constants: list[Node]) -> Options:
+        return self._compared(self._column(column), "COMPARE_EQUAL", constants)
 
     def of_expression(self, node: Node, column_at: Callable[[int], str | None]) -> Options:
         kind, children = node["type"], node.get("children", [])
@@ -119,8 +122,8 @@ class Filters:
         function = node.get("qname", {}).get("path", [None])[-1]
         if not children or not (inner := self._operand(children[-1], column_at)):
             return None
-        if function == "__cast" and _INTEGER.fullmatch(inner.type):
-            return inner if _INTEGER.fullmatch(result) or result == "DECIMAL" else None
+        if function == "__cast" and INTEGER.fullmatch(inner.type):
+            return inner if INTEGER.fullmatch(result) or result == "DECIMAL" else None
         is_text_time = inner.type == "VARCHAR" and inner.column == self.subject.time
         if result not in _TIMES or not (inner.type in _TIMES or (is_text_time and function == "__cast")):
             return None
@@ -165,7 +168,7 @@ class Filters:
             return Range(low if below else None, high if above else None)
         if operand.type in (*_TIMES, "VARCHAR", "BLOB", "FLOAT") or (number := _number(constant)) is None:
             return None
-        is_whole = bool(_INTEGER.fullmatch(operand.type)) and number.denominator == 1
+        is_whole = bool(INTEGER.fullmatch(operand.type)) and number.denominator == 1
         floor, step = math.floor(number), strict and is_whole
         values = frozenset([floor]) if is_whole and is_equality else None
         return Range(floor + step if below else None, floor + 1 - step if above else None, values)
@@ -180,7 +183,7 @@ def _number(constant: Node) -> Fraction | None:
     kind, value = constant["type"]["id"], constant["value"]
     if kind == "DOUBLE":
         return Fraction(value) if isinstance(value, int | float) and abs(value) < 1e30 else None
-    if kind != "DECIMAL" and not _INTEGER.fullmatch(kind):
+    if kind != "DECIMAL" and not INTEGER.fullmatch(kind):
         return None
     whole = (value["upper"] << 64) + value["lower"] if isinstance(value, dict) else value
     return Fraction(whole, 10 ** constant["type"]["type_info"].get("scale", 0) if kind == "DECIMAL" else 1)

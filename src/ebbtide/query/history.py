@@ -48,15 +48,26 @@ def _under_new_names(table: Definition, renamed: dict[str, str]) -> Definition:
     return replace(table, columns=columns, key=tuple(names[name] for name in table.key))
 
 
-def former_columns(shelf: Shelf, archive: Archive, subject: Subject) -> tuple[Column, ...]:
-    """Columns that some chunk has and today's table lacks, each in its latest type."""
+def _definitions(shelf: Shelf, archive: Archive, subject: Subject) -> list[Definition]:
     tables: dict[int, Definition] = {}
     for chunk in shelf.chunks(archive, None):
         with suppress(DamageError):
             parts = shelf.stored(archive, chunk).parts
             tables |= {id(parts[name].table): parts[name].table for name in subject.parts if name in parts}
+    return list(tables.values())
+
+
+def earlier_selves(shelf: Shelf, archive: Archive, subject: Subject, name: str) -> list[Column]:
+    """One of today's columns, as the chunks have it."""
+    renamed = subject.renamed(subject.member)
+    olds = ((table, old_names(table, subject.table, renamed)) for table in _definitions(shelf, archive, subject))
+    return [table.column(names[name]) for table, names in olds if name in names]
+
+
+def former_columns(shelf: Shelf, archive: Archive, subject: Subject) -> tuple[Column, ...]:
+    """Columns that some chunk has and today's table lacks, each in its latest type."""
     found: dict[str, Column] = {}
-    for table in tables.values():
+    for table in _definitions(shelf, archive, subject):
         kept = old_names(table, subject.table, subject.renamed(subject.member)).values()
         found |= {c.name: c for c in table.columns if c.name not in kept and c.name not in subject.table.names}
     return tuple(found.values())

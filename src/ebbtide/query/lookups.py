@@ -1,7 +1,9 @@
 """A point lookup as a need and a SELECT."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,8 +11,9 @@ import pyarrow as pa
 
 from ebbtide.errors import PolicyError
 from ebbtide.policy.faults import unknown
+from ebbtide.query.conforming import NarrowedError
 from ebbtide.query.engine import literal, quote, sql_type
-from ebbtide.query.subjects import Need, Subject
+from ebbtide.query.subjects import Need, Subject, as_text
 from ebbtide.sources.clock import DAY
 from ebbtide.sources.narrowing import TEMPORAL, Range
 from ebbtide.sources.tables import Column
@@ -21,11 +24,11 @@ def require_table(name: str, declared: Collection[str]) -> None:
         raise PolicyError(f"Cannot look up rows: {unknown('stream or child', name, declared)}.")
 
 
-def question(subject: Subject, match: Mapping[str, object]) -> tuple[Need, str]:
+def question(subject: Subject, match: Mapping[str, object], earlier: Callable[[str], list[Column]]) -> tuple[Need, str]:
+    """`earlier` gives a column as the archive has it."""
     table, ranges, tests = subject.table, {}, []
-    choices = [
-        name for name in dict.fromkeys([*table.key, *subject.sought]) if name != subject.time or name in table.key
-    ]
+    sought = replace(subject, as_text=frozenset()).sought
+    choices = [name for name in dict.fromkeys([*table.key, *sought]) if name != subject.time or name in table.key]
     if not match.keys() & set(choices) or match.keys() - {*choices, subject.time}:
         raise PolicyError(
             f"{subject.name} is looked up by {', '.join(choices)}; give one of those as COLUMN=VALUE, "
@@ -34,15 +37,30 @@ def question(subject: Subject, match: Mapping[str, object]) -> tuple[Need, str]:
     for name, given in match.items():
         shown, kind = subject.shown[name]
         if name in subject.as_text:
-            tests.append(f"{quote(shown)} = {literal(str(given))}")
+            texts = {str(given), *_spellings(subject, [table.column(name), *earlier(name)], given)}
+            tests.append(f"{quote(shown)} IN ({', '.join(map(literal, sorted(texts)))})")
             continue
-        value = _typed(subject, table.column(name), given)
+        try:
+            value = _typed(subject, table.column(name), given)
+        except PolicyError:
+            if _spellings(subject, earlier(name), given):
+                raise NarrowedError(subject.name, [name]) from None
+            raise
         ranges[name] = _range(subject, table.column(name), value)
         text = "".join(f"\\x{byte:02x}" for byte in value.as_py()) if kind == "binary" else str(value.as_py())
         tests.append(f"{quote(shown)} = {literal(text)}::{sql_type(kind)}")
     order = ", ".join(quote(subject.shown[name][0]) for name in filter(None, [subject.time, *table.key]))
     sql = f"SELECT * FROM {quote(subject.name)} WHERE {' AND '.join(tests)} ORDER BY {order}"
     return Need(frozenset(subject.shown), [ranges] if ranges else None), sql
+
+
+def _spellings(subject: Subject, columns: list[Column], given: object) -> set[str]:
+    """The value as text, under each of the columns that can hold it."""
+    texts = set()
+    for column in columns:
+        with suppress(PolicyError):
+            texts.add(as_text(pa.repeat(_typed(subject, column, given), 1))[0].as_py())
+    return texts
 
 
 def _typed(subject: Subject, column: Column, given: object) -> pa.Scalar:

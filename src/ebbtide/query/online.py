@@ -25,7 +25,7 @@ class Online:
         self.rows = Spill(layout.schema)
         self.days: set[int] = set()
         self.shown = 0
-        self._layout = layout
+        self.layout = layout
         self._family = family
         self._session = session
         self._member = family.members[ROOT if layout.subject.is_root else layout.subject.member]
@@ -33,19 +33,19 @@ class Online:
 
     @property
     def is_enough(self) -> bool:
-        limit = self._layout.need.limit
+        limit = self.layout.need.limit
         return limit is not None and self.shown >= limit
 
     def pull(self) -> None:
         """Inside a snapshot."""
-        session, table, need, time = self._session, self._member.table, self._layout.need, self._layout.subject.time
+        session, table, need, time = self._session, self._member.table, self.layout.need, self.layout.subject.time
         if need.limit is not None and not self._family.rivals:
             # Only keys, since rows come packed into one, which a LIMIT would not cut short.
             tail = f"FROM {session.quote(*table.place)} LIMIT {need.limit}"
             self.probe(keys := session.read(Select(table, session.picks(table, table.key), tail, few=True)))
             if self.rows.rows == len(keys):
                 return
-            self.rows, self.shown = Spill(self._layout.schema), 0  # SQLite lets a key be NULL, which no probe finds.
+            self.rows, self.shown = Spill(self.layout.schema), 0  # SQLite lets a key be NULL, which no probe finds.
         condition = narrowing.condition(session, table, need.alternatives or [{}])
         by_time = time and (time in need.filtered or len(table.key) > 1)
         along = [name for name in (time if by_time else None, table.key[0], time) if name]
@@ -62,7 +62,7 @@ class Online:
 
     def _statement(self) -> Select:
         session, family, member = self._session, self._family, self._member
-        names = [column.name for column in self._layout.columns if column.name in member.table.names]
+        names = [column.name for column in self.layout.columns if column.name in member.table.names]
         tail, above = f"FROM {session.quote(*member.table.place)}", session.quote(*member.table.place)
         while member.parent is not None:
             parent, alias = family.members[member.parent], f"{RESERVED}above{len(tail)}"
@@ -80,7 +80,7 @@ class Online:
         return Select(self._member.table, session.picks(self._member.table, names), tail, extras)
 
     def _add(self, rows: pa.Table) -> None:
-        layout = self._layout
+        layout = self.layout
         arrays = dict(zip(rows.schema.names, rows.columns, strict=True))
         arrays |= {name: as_text(arrays[name]) for name in layout.subject.as_text & arrays.keys()}
         arrays[STAMP] = replace(self._family.clock, column=self._select.extras[0].column).instants(rows)

@@ -1,10 +1,11 @@
 """Asks DuckDB which columns and rows a statement needs, by having it plan over empty stand-ins for the tables."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ebbtide.errors import PolicyError
+from ebbtide.query import joins
 from ebbtide.query.engine import Engine, literal, quote, rejected, sql_type
 from ebbtide.query.filters import Filters, Node, Options, all_of, any_of, every_row
 from ebbtide.query.statement import TABLE_FUNCTIONS, Statement, refusal
@@ -48,6 +49,8 @@ def _plan(engine: Engine, statement: Statement, subjects: Mapping[str, Subject])
 def _read(plan: Node, statement: Statement, subjects: Mapping[str, Subject]) -> dict[str, Need]:
     columns: dict[str, set[str]] = {}
     options: dict[str, list[Options]] = {}
+    links: dict[str, set[tuple[str, str]]] = {}
+    equalities = list(joins.equalities(plan))
     for scan, parent in _scans(plan, {}):
         function = scan["qname"]["path"][-1]
         if function in TABLE_FUNCTIONS:
@@ -58,11 +61,34 @@ def _read(plan: Node, statement: Statement, subjects: Mapping[str, Subject]) -> 
         names = dict(enumerate(subject.shown))
         read = [names.get(column["index"]) for column in scan["column_indexes"]]
         columns.setdefault(name, set()).update(filter(None, read))
-        options.setdefault(name, []).append(_filters(scan, parent, read, Filters(subject, not statement.collates)))
+        filters = Filters(subject, not statement.collates)
+        equal = [(names[own.place], other) for own, other in equalities if own.scan is scan and own.place in names]
+        listed = [filters.among(column, other) for column, other in equal if isinstance(other, list)]
+        options.setdefault(name, []).append(all_of([_filters(scan, parent, read, filters), *listed]))
+        # Every scan of the table must be bound by a link.
+        links[name] = links.get(name, subject.links) & set(_links(equal, filters, subjects))
     either = {name: any_of(found) for name, found in options.items()}
     found = {name: Need(frozenset(columns[name]), either[name] if all(either[name]) else None) for name in columns}
+    for name, pairs in links.items():
+        if pairs and found[subjects[name].stream.name].alternatives:
+            found[name] = replace(found[name], through=frozenset(pairs))
     limit = _limit(plan)
     return found if limit is None else {name: replace(need, limit=limit) for name, need in found.items()}
+
+
+def _links(
+    equal: Sequence[tuple[str, joins.Origin]], filters: Filters, subjects: Mapping[str, Subject]
+) -> Iterator[tuple[str, str]]:
+    """The columns that are joined to one of the stream's own table, and are equal only if they are the same."""
+    stream = filters.subject.stream.name
+    for own, other in equal:
+        if isinstance(other, joins.Scanned) and other.scan["function_data"]["table"] == stream:
+            parent = subjects[stream]
+            theirs = dict(enumerate(parent.shown)).get(other.place)
+            if theirs and theirs in parent.table.names and theirs not in parent.as_text:
+                column = parent.table.column(theirs)
+                if column.is_integer or column.kind == "binary" or (column.kind == "string" and filters.texts):
+                    yield own, theirs
 
 
 def _scans(node: Node, parent: Node) -> Iterator[tuple[Node, Node]]:

@@ -13,6 +13,16 @@ from ebbtide.sources.arrays import joined
 
 # What a spreadsheet would run as a formula, or turn into another number. An apostrophe is here to keep this reversible.
 _NOT_TEXT = r"^[\t\r\n']|^[\s\x{a0}\x{feff}]*[=+\-@＝＋－＠]|^\s*(0\d+|\d{12,}|\d*\.\d*0|\d+(\.\d*)?[eE][+-]?\d+)\s*$"
+_MONTH = (
+    "(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?)"
+)
+_CLOCK = r"\d+(:\d+){1,2}([.,]\d+)?\s*([ap]m?|z|[+-][\d:]+)?|\d+\s*[ap]m"
+_DATE = (
+    r"\d{1,4}([-/]\d{1,4}){1,2}|\d{1,4}\.\d{1,2}\.\d{0,4}|\d+年\d+月(\d+日)?|\d+月\d+日"
+    rf"|\d{{1,4}}[-/. ]*{_MONTH}([-/., ]*\d{{1,4}})?|{_MONTH}[-/. ]*\d{{1,4}}([-/, ]+\d{{1,4}})?"
+)
+# What it would turn into a date or a time.
+_LIKE_TIME = rf"(?i)^\s*(({_DATE})([\sT,]+({_CLOCK}))?|{_CLOCK})\s*$"
 
 
 def _selected(answer: Answer, zone: str, columns: str, limit: int | None = None) -> Iterator[pa.RecordBatch]:
@@ -66,7 +76,8 @@ def csv_lines(answer: Answer, zone: str) -> Iterator[bytes]:
     headings = [_csv_text(literal(name)) for name in answer.schema.names]
     with Engine.start(zone) as engine:
         yield engine.value(f"SELECT concat_ws(',', {', '.join(headings)}) || chr(10)").encode()
-    parts = []
+    # Readers skip a blank line, so a NULL that is alone on its line is "", and empty text there gets the apostrophe.
+    parts, is_alone = [], len(headings) == 1
     for place, kind in enumerate(answer.schema.types):
         sql = alias(place)
         if _is_number(kind) or pa.types.is_time(kind):
@@ -74,13 +85,14 @@ def csv_lines(answer: Answer, zone: str) -> Iterator[bytes]:
         elif pa.types.is_floating(kind) or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             value = f"CASE WHEN isfinite({sql}) THEN {sql}::VARCHAR ELSE {_csv_text(_text(sql, kind))} END"
         else:
-            value = _csv_text(_text(sql, kind))
-        parts += ["','"] * bool(place) + [value]
+            value = _csv_text(_text(sql, kind), guards_empty=is_alone)
+        parts += ["','"] * bool(place) + [f"coalesce({value}, '\"\"')" if is_alone else value]
     yield from _lines(answer, zone, parts)
 
 
-def _csv_text(sql: str) -> str:
-    guard = f"CASE WHEN regexp_matches({sql}, {literal(_NOT_TEXT)}) THEN '\"''' ELSE '\"' END"
+def _csv_text(sql: str, guards_empty: bool = False) -> str:
+    risky = "^$|" * guards_empty + f"{_NOT_TEXT}|{_LIKE_TIME}"
+    guard = f"CASE WHEN regexp_matches({sql}, {literal(risky)}) THEN '\"''' ELSE '\"' END"
     return f"({guard} || replace({sql}, '\"', '\"\"') || '\"')"
 
 

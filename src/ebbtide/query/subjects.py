@@ -95,6 +95,14 @@ class Subject:
         names = distinct([*kinds, *extras.values()])
         return {own: (name, kinds.get(own, "string")) for own, name in zip([*kinds, *extras], names, strict=True)}
 
+    @cached_property
+    def links(self) -> set[tuple[str, str]]:
+        """For a child of the stream's own table, the pairs of its `join` whose values can be handed over."""
+        parent, rule = (None, None) if self.is_root else child_rules(self.stream)[self.member]
+        if parent != ROOT or not rule:
+            return set()
+        return {(own, theirs) for own, theirs in rule.join.items() if own in self.sought}
+
     def renamed(self, member: str) -> Mapping[str, str]:
         return self.stream.renamed if member in (ROOT, self.threads) else self._rule(member).renamed
 
@@ -111,11 +119,15 @@ class Subject:
 
 @dataclass(frozen=True)
 class Need:
-    """No `alternatives` means every row. With `limit`, any so many rows will do."""
+    """No `alternatives` means every row. With `limit`, any so many rows will do.
+
+    For each pair `through`, a child's row counts only if that column equals this one in a needed row of its stream.
+    """
 
     columns: frozenset[str] = frozenset()
     alternatives: Alternatives | None = None
     limit: int | None = None
+    through: frozenset[tuple[str, str]] = frozenset()
 
     @cached_property
     def filtered(self) -> set[str]:

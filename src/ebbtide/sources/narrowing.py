@@ -167,6 +167,9 @@ def _comparable(dialect: str, sql: str, column: Column, values: list[Any]) -> st
     if dialect == "postgresql":
         takes_any = column.codec in ("text", "varchar", "bpchar") or column.sql_type.endswith(("uuid", "citext"))
         return sql if takes_any and (column.sql_type == "uuid" or "uuid" not in column.sql_type) else f"concat({sql})"
+    # Bytes that a character set leaves undefined read as question marks. MySQL's latin1 defines all.
+    if column.codec.startswith("charset:") and column.codec != "charset:latin1" and any("?" in v for v in values):
+        return f"CONVERT({sql} USING utf8mb4)"
     widest = max((ord(character) for value in values for character in value), default=0)
     fits = widest < 0x10000 if column.codec == "utf8" else widest < 0x80 and column.codec.startswith(("char", "spell"))
     return sql if fits else f"CONVERT({sql} USING utf8mb4)"
