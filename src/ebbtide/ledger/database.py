@@ -85,7 +85,7 @@ class Database:
         import pymysql
         from pymysql.constants.CLIENT import FOUND_ROWS
 
-        from ebbtide.sources.mysql.options import connection_options
+        from ebbtide.sources.mysql.options import Driver, connection_options
 
         options = connection_options(address) | {
             "charset": "utf8mb4",
@@ -93,7 +93,7 @@ class Database:
             "autocommit": True,
             "init_command": f"SET SESSION wait_timeout = {_BUSY_SECONDS}, completion_type = 0",
         }
-        return cls("mysql", lambda: pymysql.connect(**options), pymysql.Error)
+        return cls("mysql", lambda: Driver(**options), pymysql.Error)
 
     @staticmethod
     def is_sound(path: Path) -> bool:

@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -98,7 +100,7 @@ def may_see_processes(session: "Connection") -> bool:
     return True
 
 
-def _referrers(session: "Connection", place: tuple[str, str]) -> tuple[ForeignKey, ...]:
+def referrers(session: "Connection", place: tuple[str, str]) -> tuple[ForeignKey, ...]:
     if session.sees_processes:
         return _engine_keys(session, place)
     own = _is(session, place, "referenced_table_schema", "referenced_table_name")
@@ -106,7 +108,10 @@ def _referrers(session: "Connection", place: tuple[str, str]) -> tuple[ForeignKe
 
 
 def signature(session: "Connection", place: tuple[str, str]) -> str:
-    facts = (_creation(session, place), _triggers(session, place), _referrers(session, place))
+    return _signed(_creation(session, place), _triggers(session, place), referrers(session, place))
+
+
+def _signed(*facts: object) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
@@ -153,30 +158,31 @@ def describe(session: "Connection", place: tuple[str, str]) -> Table:
         raise RefusedError(
             f"{name} uses the {engine} engine, whose deletes may survive a rollback; convert it to InnoDB."
         )
-    _probe(session, f"SHOW CREATE TABLE {session.quote(*place)}", f"read all of {name}", "SELECT")
-    signed, columns = signature(session, place), _columns(session, place)
+    with _needing("SELECT", f"read all of {name}"):
+        creation = _creation(session, place)
+    # What is signed is read first, so that a change during the rest shows as another signature.
+    triggers, referring, columns = _triggers(session, place), referrers(session, place), _columns(session, place)
     # The catalog leaves out the columns that the account has no right to read.
-    if len(re.findall(r'^  [`"]', _creation(session, place), re.MULTILINE)) > len(columns):
+    if len(re.findall(r'^  [`"]', creation, re.MULTILINE)) > len(columns):
         raise RefusedError(f"This account cannot read every column of {name}; grant it SELECT on the table.")
-    found, triggers = indexes(session, place), _triggers(session, place)
+    found = indexes(session, place)
     return Table(
         "mysql",
         *place,
         columns,
         choose_key(columns, found),
-        signature=signed,
+        signature=_signed(creation, triggers, referring),
         indexes=found,
-        referrers=_referrers(session, place),
-        parents=_visible_keys(session, _is(session, place)),
+        referrers=referring,
+        parents=_visible_keys(session, _is(session, place)) if "FOREIGN KEY" in creation else (),
         delete_triggers=tuple(trigger for trigger, event in triggers if "DELETE" in event),
         has_insert_triggers=any("INSERT" in event for _, event in triggers),
         comment=comment,
     )
 
 
-def _granted(session: "Connection", privilege: str, place: tuple[str, str] | None = None) -> bool:
+def _granted(session: "Connection", lines: list[str], privilege: str, place: tuple[str, str] | None = None) -> bool:
     """Whether the account has the privilege everywhere, or else on the given table."""
-    lines = [row[0] for row in session.rows("SHOW GRANTS")]
     scopes = {"*.*"} if not any(line.startswith("REVOKE") for line in lines) else set()
     if place:
         scopes |= {f"{session.quote(place[0])}.*", session.quote(*place)}
@@ -201,18 +207,27 @@ def admit(session: "Connection", table: Table, purging: bool) -> None:
         f"delete from {name}",
         "DELETE",
     )
-    if not (session.sees_processes or session.settings.no_hidden_foreign_keys or _granted(session, "SELECT")):
+    sees_keys = session.sees_processes or session.settings.no_hidden_foreign_keys
+    # MariaDB lists a table's triggers to anyone who may delete from it.
+    sees_triggers = session.is_mariadb and session.version >= (10, 6)
+    grants = [] if sees_keys and sees_triggers else [row[0] for row in session.rows("SHOW GRANTS")]
+    if not (sees_keys or _granted(session, grants, "SELECT")):
         raise RefusedError(
             f"This account cannot see all foreign keys, yet a delete from {name} would cascade along them; grant it "
             "PROCESS (or SELECT on *.*), or vouch for the source with `no_hidden_foreign_keys: true`."
         )
-    # MariaDB lists a table's triggers to anyone who may delete from it.
-    if not ((session.is_mariadb and session.version >= (10, 6)) or _granted(session, "TRIGGER", table.place)):
+    if not (sees_triggers or _granted(session, grants, "TRIGGER", table.place)):
         raise RefusedError(f"This account cannot see the triggers of {name}; grant it TRIGGER on the table.")
 
 
 def _probe(session: "Connection", sql: str, action: str, privilege: str) -> None:
-    try:
+    with _needing(privilege, action):
         session.rows(sql)
+
+
+@contextmanager
+def _needing(privilege: str, action: str) -> Iterator[None]:
+    try:
+        yield
     except DeniedError:
         raise RefusedError(f"This account cannot {action}; grant it {privilege} on the table.") from None

@@ -4,12 +4,25 @@ import os
 import ssl
 from typing import Any
 
+import pymysql
+
 from ebbtide.errors import PolicyError
 from ebbtide.policy import Address
 from ebbtide.policy.mysql import mysql_settings
 from ebbtide.policy.servers import split_server_url
 
 _TLS_FILES = ("ssl_ca", "ssl_capath", "ssl_cert", "ssl_key")
+
+
+class Driver(pymysql.Connection):  # type: ignore[type-arg]
+    """Where TLS is only preferred, PyMySQL verifies nothing, yet would load all of the system's certificates."""
+
+    def _create_ssl_ctx(self, sslp: Any) -> Any:
+        if sslp != {}:
+            return super()._create_ssl_ctx(sslp)  # type: ignore[misc]
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return context
 
 
 def connection_options(address: Address) -> dict[str, Any]:

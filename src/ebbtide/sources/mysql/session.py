@@ -26,7 +26,7 @@ from ebbtide.sources.base import (
     same_fingerprints,
 )
 from ebbtide.sources.mysql import catalog, errors, inserting, packing, values
-from ebbtide.sources.mysql.options import connection_options
+from ebbtide.sources.mysql.options import Driver, connection_options
 from ebbtide.sources.tables import Column, Definition, Index, Table
 
 # These change what a policy's SQL means, so they stay as the server has them.
@@ -44,7 +44,7 @@ class Connection(Session):
         super().__init__(address, settings, writable)
         with self.translated():
             # No converters: every value arrives as the server's own bytes.
-            self._connection = pymysql.connect(
+            self._connection = Driver(
                 **connection_options(address),
                 charset="utf8mb4",
                 use_unicode=False,
@@ -206,7 +206,7 @@ class Connection(Session):
         proof = packing.has_fingerprint(self.picks(table, table.names), key.sql, ids, flat(exported[FINGERPRINT]))
         deleted = self.delete(table, f"{condition} AND {proof}")
         # On MariaDB that lock does not keep another table from gaining a foreign key, which the delete would follow.
-        if catalog._referrers(self, table.place):
+        if catalog.referrers(self, table.place):
             self.assert_defined_as(table)
         return deleted == len(exported)
 
