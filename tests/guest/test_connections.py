@@ -8,6 +8,8 @@ from urllib.parse import quote
 import psycopg
 import pytest
 
+from ebbtide.policy.addresses import database_address
+from ebbtide.sources.mysql.options import Driver, connection_options
 from tests.guest.clusters import PASSWORD, on
 from tests.guest.helpers import ROWS, eventually, prepare
 from tests.support.databases import only
@@ -141,6 +143,15 @@ def test_tls_checks_the_servers_certificate(site, cluster, host, authority, chec
         prepare(site, url=url)
         done = site.cli("check")
         assert done.code == 1 and "certificate" in done.err and "s3cr" not in done.err
+
+
+@on("mysql")
+def test_tls_is_used_by_default_wherever_the_server_offers_it(cluster, tmp_path):
+    for server, offered in ((cluster.primary, True), (cluster.replica, False)):
+        options = connection_options(database_address(server.url("mysql"), tmp_path))
+        with Driver(**options) as connection, connection.cursor() as cursor:
+            cursor.execute("SHOW SESSION STATUS LIKE 'Ssl_cipher'")
+            assert bool(cursor.fetchone()[1]) == offered
 
 
 @on("mysql")

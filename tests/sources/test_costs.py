@@ -1,11 +1,13 @@
 """How many rows the server reads, by its own counters."""
 
+import ssl
 from datetime import datetime, timedelta
 
 import pytest
 
 from ebbtide.lifecycle import spool, surveying
 from ebbtide.sources import listing
+from ebbtide.sources.base import Session
 from tests.sources.trips import TIME, declare, periods, succeed
 from tests.support.databases import only
 from tests.support.project import make_log
@@ -78,6 +80,27 @@ def test_small_chunks_of_a_large_table_read_about_as_many_rows_as_are_old(db, pr
     # MySQL's counters include what is read from its catalog.
     assert cost_of_run(db, project) < YOUNG / 20
     assert db.count("t") == YOUNG - 10
+
+
+@only("postgresql", "mysql")
+def test_plan_repeats_no_question_about_a_table(db, project, monkeypatch):
+    make_log(db, 2, 1)
+    declare(project, "api_log")
+    asked, rows = [], Session.rows
+    monkeypatch.setattr(Session, "rows", lambda session, sql: asked.append(sql) or rows(session, sql))
+    succeed(project, "plan")
+    about = [sql for sql in asked if "api_log" in sql]
+    assert 5 < len(about) == len(set(about))
+
+
+@only("mysql")
+def test_tls_that_verifies_nothing_loads_no_certificates(db, project, monkeypatch):
+    make_log(db, 2, 1)
+    project.write({"api_log": {}}, ledger=db.url)
+    loaded = []
+    monkeypatch.setattr(ssl.SSLContext, "load_default_certs", lambda *args: loaded.append(args))
+    project.approve()
+    assert not loaded
 
 
 def test_plan_shows_the_databases_verdict_and_the_index_to_add(db, project):

@@ -14,7 +14,7 @@ from ebbtide.policy.servers import split_server_url
 _TLS_FILES = ("ssl_ca", "ssl_capath", "ssl_cert", "ssl_key")
 
 
-class Driver(pymysql.Connection):  # type: ignore[type-arg]
+class Driver(pymysql.Connection):
     """Where TLS is only preferred, PyMySQL verifies nothing, yet would load all of the system's certificates."""
 
     def _create_ssl_ctx(self, sslp: Any) -> Any:

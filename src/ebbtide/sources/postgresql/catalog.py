@@ -41,6 +41,19 @@ SELECT concat_ws('|', c.oid, c.relkind, row_security_active(c.oid),
 FROM pg_class c WHERE c.oid = {oid}
 """
 
+# Most tables stand alone, which spares them the questions that are slowest to plan.
+_OUTLINE = """
+SELECT relkind::text, obj_description(oid, 'pg_class'), current_setting('server_encoding'),
+       EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid OR inhparent = c.oid),
+       EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND c.oid IN (conrelid, confrelid)),
+       EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid)
+FROM pg_class c WHERE oid = {oid}
+"""
+
+_TRIGGERS = """
+SELECT tgname::text, tgtype::int FROM pg_trigger WHERE tgrelid IN ({tree}) AND NOT tgisinternal AND tgenabled <> 'D'
+"""
+
 _COLUMNS = """
 WITH RECURSIVE base(attnum, type, typmod) AS (
   SELECT attnum, atttypid, atttypmod FROM pg_attribute WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped
@@ -132,12 +145,7 @@ def _foreign_keys(session: Session, place: tuple[str, str], side: str) -> tuple[
 
 def describe(session: Session, place: tuple[str, str]) -> Table:
     signed = signature(session, place)
-    kind, comment, encoding = _ask(
-        session,
-        "SELECT relkind::text, obj_description(oid, 'pg_class'), current_setting('server_encoding') "
-        "FROM pg_class WHERE oid = {oid}",
-        place,
-    )[0]
+    kind, comment, encoding, in_tree, has_keys, has_triggers = _ask(session, _OUTLINE, place)[0]
     if kind not in "rp":
         raise RefusedError(f"{place[1]} is {_KINDS.get(kind, 'not a table')}; name a table instead.")
     if not encoding.startswith(("UTF8", "SQL_ASCII", "LATIN", "WIN", "ISO", "KOI")):
@@ -151,12 +159,7 @@ def describe(session: Session, place: tuple[str, str]) -> Table:
             f"{place[1]} has too many columns to read in one statement; the limit is {_MOST_FIELDS}, "
             "with each date, time and numeric counted twice."
         )
-    triggers = _ask(
-        session,
-        "SELECT tgname::text, tgtype::int FROM pg_trigger "
-        "WHERE tgrelid IN ({tree}) AND NOT tgisinternal AND tgenabled <> 'D'",
-        place,
-    )
+    triggers = _ask(session, _TRIGGERS, place) if in_tree or has_triggers else []
     found = indexes(session, place)
     return Table(
         "postgresql",
@@ -165,12 +168,12 @@ def describe(session: Session, place: tuple[str, str]) -> Table:
         choose_key(columns, found),
         signature=signed,
         indexes=found,
-        referrers=_foreign_keys(session, place, "confrelid"),
-        parents=_foreign_keys(session, place, "conrelid"),
+        referrers=_foreign_keys(session, place, "confrelid") if in_tree or has_keys else (),
+        parents=_foreign_keys(session, place, "conrelid") if in_tree or has_keys else (),
         delete_triggers=tuple(sorted({name for name, events in triggers if events & _DELETE})),
         has_insert_triggers=any(events & _INSERT for _, events in triggers),
         comment=comment or "",
-        overlaps=tuple(_ask(session, _OVERLAPS, place)),
+        overlaps=tuple(_ask(session, _OVERLAPS, place)) if in_tree else (),
     )
 
 
