@@ -156,6 +156,8 @@ def test_the_second_approver_rule_takes_two_people_to_lift(site):
     sign(site, "approve", "sam", code=3, stream="renamed")
     site.write({"api_log": {}}, store={"url": "elsewhere"})
     sign(site, "approve", "sam", code=3)
+    site.write({"renamed": {"table": "api_log"}}, store={"url": "elsewhere"})
+    sign(site, "approve", "sam", code=3, stream="renamed")
     site.write({"api_log": {}})
     shutil.rmtree(site.state_dir)
     ask(site, "run", code=3)
@@ -165,6 +167,17 @@ def test_the_second_approver_rule_takes_two_people_to_lift(site):
     sign(site, "approve", "dana")
     site.write({"api_log": {"hot": "1d"}})
     assert sign(site, "approve", "sam")["journal_entry"]
+    site.write({"renamed": {"table": "api_log"}}, store={"url": "elsewhere"})
+    assert sign(site, "approve", "sam", stream="renamed")["journal_entry"]
+
+
+@pytest.mark.parametrize("keep", [{}, {"keep": "2d"}, {"keep": "forever"}])
+def test_no_exception_destroys_unarchived_rows_before_their_compliance_keep(site, keep):
+    exception = {"hot": "1d", "until": "2999-01-01", "reason": "disk"} | keep
+    stream = {"hot": "50y", "archive": False, "keep": {"for": "50y", "basis": "compliance"}, "exception": exception}
+    site.write({"api_log": stream})
+    result = site.cli("approve", "--by", "sam", "--reason", "disk")
+    assert result.code == 2 and "compliance" in result.err
 
 
 def test_when_an_exception_ends_the_terms_that_were_approved_with_it_return(site, monkeypatch):

@@ -167,6 +167,20 @@ def test_metrics_replace_their_file_whole(project, tmp_path):
     assert [project.cli("metrics", "--output", path).code for path in (folder, folder / "no/such")] == [2, 2]
 
 
+@sqlite_only
+@pytest.mark.parametrize("command", ["metrics", "report"])
+def test_output_replaces_an_earlier_output_and_no_other_file(project, db, command):
+    ran(project)
+    (link := project.folder / "link.html").symlink_to(db.name)
+    ledger = project.state_dir / "ledger.sqlite3"
+    for path in (Path(db.name), link, project.policy, ledger, project.data_files("api_log")[0]):
+        before = path.read_bytes()
+        result = project.cli(command, "--output", path)
+        assert (result.code, path.read_bytes() == before) == (2, True) and "--output" in result.err, path
+    (own := project.folder / "latest").touch()
+    assert [project.cli(command, "--output", own).code for _ in range(2)] == [0, 0]
+
+
 def test_every_alert_metric_and_threshold_is_documented():
     runbook, monitoring = ((Path(__file__).parents[2] / f"docs/{p}.md").read_text() for p in ("runbook", "monitoring"))
     assert [alert for alert in ALERTS if f"| `{alert}` |" not in runbook] == []

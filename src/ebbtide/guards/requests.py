@@ -1,6 +1,7 @@
 """Requests to change a rule, and who may approve them."""
 
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -66,12 +67,13 @@ def needs_second(policy: Policy, stream: Stream, journal: Journal | None, ledger
     """The rule binds once approved, so that neither deleting it, nor a new name or store for the stream, lifts it."""
     known = ledger.stream(stream.name)
     stores = {each for each in (journal and journal.id, known and known.store_id) if each}
-    return policy.second_approver or any(
-        entry.body["rule"].get("second_approver")
-        for store in stores
-        for name in (stream.name, None)
-        for entry in ledger.entries(store, name, [Kind.APPROVAL], last=1)
-    )
+
+    def latest(among: Iterable[str], name: str | None) -> list[Entry]:
+        return [entry for store in among for entry in ledger.entries(store, name, [Kind.APPROVAL], last=1)]
+
+    # A stream with no past of its own takes after the newest approval in any store.
+    past = latest(stores, stream.name) or sorted(latest(ledger.store_ids(), None), key=lambda entry: entry.at)[-1:]
+    return policy.second_approver or any(e.body["rule"].get("second_approver") for e in past + latest(stores, None))
 
 
 def require_standing(name: str, by: str, request: Amendment | None, second: bool) -> None:

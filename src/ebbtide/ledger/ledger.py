@@ -97,6 +97,11 @@ class Ledger:
         rows = self.database.query("SELECT store_id, journal_number FROM ebbtide_streams WHERE name = ?", name)
         return StreamRecord(*rows[0]) if rows and rows[0][0] != _NO_STORE else None
 
+    def store_ids(self) -> set[str]:
+        return {store for (store,) in self.database.query("SELECT DISTINCT store_id FROM ebbtide_streams")} - {
+            _NO_STORE
+        }
+
     def register(self, name: str, store_id: str, group: str | None = None, members: Sequence[str] = ()) -> None:
         """A group is recorded with all of its `members`, or its boundary would be that of only some."""
         database, known = self.database, self.stream(name)

@@ -95,7 +95,7 @@ class MetricsResult(Result[Outcome]):
 def metrics(workspace: Workspace, names: Sequence[str], output: Path | None) -> MetricsResult:
     text = _exposition(health(workspace, names))
     if output:
-        replace_text(output, text)
+        replace_text(output, text, ".prom")
     return MetricsResult(text=text, output=output)
 
 

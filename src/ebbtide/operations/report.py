@@ -12,7 +12,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ebbtide import wording
 from ebbtide.archive import Archive, catching_up
-from ebbtide.errors import PolicyError
 from ebbtide.guards.holds import Hold, active_holds
 from ebbtide.ledger import Entry, Journal, Kind
 from ebbtide.lifecycle.boundaries import cutoff_of
@@ -91,8 +90,6 @@ class _Section:
 
 def report(workspace: Workspace, names: Sequence[str], output: Path, offline: bool, version: str) -> ReportResult:
     policy, now, result = workspace.policy, datetime.now(UTC), ReportResult(output=output)
-    if output.resolve() == policy.path.resolve():
-        raise PolicyError(f"{output} is the policy itself; give --output another path.")
     statuses = status(workspace, names, chunks=False, offline=offline).streams
     healths = health(workspace, names).streams
     sections, chains = [], dict[str, dict[str, Any]]()
@@ -121,7 +118,7 @@ def report(workspace: Workspace, names: Sequence[str], output: Path, offline: bo
             version=version,
         )
     )
-    replace_text(output, page)
+    replace_text(output, page, ".html", ".htm")
     result.sha256 = _sha256(output) or ""
     return result
 

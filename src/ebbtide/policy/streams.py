@@ -167,8 +167,8 @@ class Stream(Model):
         if not standing.exception or day > standing.exception.until:
             return standing
         terms = standing.exception.terms
-        if terms.get("keep"):
-            # An exception cannot waive the law.
+        if terms.get("keep") or ("keep" in terms and not standing.archive):
+            # An exception cannot waive the law, and with no archive its "forever" keeps nothing.
             terms["keep"] += tuple(keep for keep in standing.keep if keep.basis == "compliance")
         departed = standing.model_copy(update=terms)
         departed._standing = standing
