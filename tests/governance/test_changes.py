@@ -136,6 +136,25 @@ def test_history_says_what_changed_who_asked_and_who_approved(site):
     assert "30d -> 1d" in site.cli("changes").out
 
 
+@only("postgresql")
+def test_a_roles_own_search_path_cannot_turn_an_approved_rule_on_another_table(db, project):
+    make_log(db, 4, 1)
+    project.write({"api_log": {}})
+    project.approve()
+    db.execute(
+        "CREATE SCHEMA AUTHORIZATION CURRENT_USER; CREATE TABLE api_log (LIKE public.api_log INCLUDING ALL);"
+        "INSERT INTO api_log SELECT * FROM public.api_log"
+    )
+    own = db.value("SELECT current_schema()::text")
+    refused = project.cli("run")
+    assert refused.code and f"means {own}.api_log" in refused.err and db.count("api_log") == 4
+    pinned = {"url": f"{db.url}?options=-csearch_path%3D{own}"}
+    for stream, source in (({}, pinned), ({"table": f"{own}.api_log"}, None)):
+        project.write({"api_log": stream}, source=source)
+        assert ask(project, "plan")["rows_to_purge"] == 4
+        ask(project, "run", code=3)
+
+
 def test_with_a_second_approver_nobody_approves_their_own_request(site):
     site.write({"api_log": {}}, second_approver=True)
     sign(site, "approve", "dana", code=3)

@@ -29,6 +29,13 @@ def bind(policy: Policy, stream: Stream, session: Session) -> Family:
 def admit(policy: Policy, stream: Stream, session: Session, purging: bool) -> Family:
     """The stream's tables, if this account can archive them, and purge them if asked."""
     family = bind(policy, stream, session)
+    # The account is no part of an approval, so it must not decide which table is meant.
+    for name, member in zip(_written_names(stream), family.members.values(), strict=False):
+        if session.varies_by_account(name, member.table.place):
+            raise RefusedError(
+                f"{name} means {'.'.join(member.table.place)} to this account, and could mean another table to "
+                "another; write its schema in `table`, or set `search_path` in the URL's `options`."
+            )
     for member in family.deletion_order:
         table = member.table
         _check_ownership(policy, stream, session, table)

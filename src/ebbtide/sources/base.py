@@ -111,6 +111,10 @@ class Session(ABC):
     def usual_schema(self) -> str:
         """Where a table goes when its name has no schema."""
 
+    def varies_by_account(self, name: str, place: tuple[str, str]) -> bool:
+        """Whether `name`, found at `place`, could mean another table to another account at the same address."""
+        return False
+
     def place_for(self, name: str) -> tuple[str, str]:
         schema, dot, table = name.partition(".")
         if not (table if dot else schema):

@@ -125,6 +125,15 @@ def find(session: Session, name: str) -> tuple[str, str] | None:
     return None
 
 
+def varies_by_role(session: Session, name: str, place: tuple[str, str]) -> bool:
+    """A bare name is safe if it means the table in `public`, the only one so named, or one on the URL's own path."""
+    path = session.address.identity.partition("search_path=")[2]
+    if place[0] == "public" or place[1] not in (name, name.lower()) or (path and "$user" not in path):
+        return False
+    namesakes = f"relname = {session.literal(place[1])} AND relkind IN ('r', 'p') AND relpersistence <> 't'"
+    return int(session.value(f"SELECT count(*) FROM pg_class WHERE {namesakes}")) > 1
+
+
 def signature(session: Session, place: tuple[str, str]) -> str:
     return hashlib.sha256(_ask(session, _SIGNATURE, place)[0][0].encode()).hexdigest()
 

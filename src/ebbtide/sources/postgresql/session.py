@@ -108,6 +108,9 @@ class Connection(Session):
     def usual_schema(self) -> str:
         return str(self.value("SELECT current_schema()::text"))
 
+    def varies_by_account(self, name: str, place: tuple[str, str]) -> bool:
+        return catalog.varies_by_role(self, name, place)
+
     def describe(self, place: tuple[str, str]) -> Table:
         return catalog.describe(self, place)
 
