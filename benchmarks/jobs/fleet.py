@@ -2,6 +2,8 @@
 
 One real run makes the ledger, the journal and the boundaries. Earlier days are then added in bulk, as records of
 purged chunks, with a file under each manifest's name that nothing here reads.
+
+With purge off, no chunk is finished, and all are looked at. That times only the records: their rows are not online.
 """
 
 import json
@@ -25,30 +27,35 @@ def contenders(rig: Rig, rows: int) -> dict:
     chunks = max(1, rows // 10 // len(STREAMS))
     prepared = cache(partial(_prepare, rig, chunks))
 
-    def time(command: str) -> Measurement:
-        project = prepared()
+    def time(command: str, state: str = "purged") -> Measurement:
+        project = prepared()[state]
         measurement = measure(project.command(command, "--json"), project.folder)
         streams = json.loads((project.folder / "output.log").read_text())["streams"].values()
         if command == "plan":
             expect("rows to purge", sum(stream["rows_to_purge"] for stream in streams), 0)
         else:
-            expect("chunks", sum(stream["chunk_states"]["purged"] for stream in streams), chunks * len(STREAMS))
+            expect("chunks", sum(stream["chunk_states"][state] for stream in streams), chunks * len(STREAMS))
         return measurement
 
-    return {f"Ebbtide, {command}": partial(time, command) for command in ("plan", "status", "health")}
+    timed = {f"Ebbtide, {command}": partial(time, command) for command in ("plan", "status", "health")}
+    return timed | {"Ebbtide, status with purge off": partial(time, "status", "published")}
 
 
-def _prepare(rig: Rig, chunks: int) -> Project:
-    project = rig.reset(Workload(100))
+def _prepare(rig: Rig, chunks: int) -> dict[str, Project]:
+    """By the state of their chunks."""
+    purging = rig.reset(Workload(100))
+    projects = {"published": Project(purging.folder / "rollout", rig.db), "purged": purging}
     for name in STREAMS:
         make_log(rig.db, 1, 1, name, young=1)
-    project.write({name: {"keep": "30y"} for name in STREAMS}, health={"min_free_percent": 0})
-    project.approve()
-    measure(project.command("run"), project.folder)
-    with closing(sqlite3.connect(project.state_dir / "ledger.sqlite3")) as ledger, ledger:
-        _add_history(project, ledger, chunks - 1)
+    for project in projects.values():
+        streams = {name: {"keep": "30y"} for name in STREAMS}
+        project.write(streams, purge=project is purging, health={"min_free_percent": 0})
+        project.approve()
+        measure(project.command("run"), project.folder)
+        with closing(sqlite3.connect(project.state_dir / "ledger.sqlite3")) as ledger, ledger:
+            _add_history(project, ledger, chunks - 1)
     rig.settle()
-    return project
+    return projects
 
 
 def _add_history(project: Project, ledger: sqlite3.Connection, chunks: int) -> None:
