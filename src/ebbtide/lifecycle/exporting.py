@@ -98,6 +98,8 @@ def _chunks(job: Job, fetcher: Fetcher, period: Period, keys: pa.Table) -> Itera
                 full, held, size = Batch.concat(held), [], 0
                 yield full
                 del full
+                # Arrow keeps freed memory for reuse, which over many full chunks would raise the peak.
+                pa.default_memory_pool().release_unused()
     if held:
         yield Batch.concat(held)
 

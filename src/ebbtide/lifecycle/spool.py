@@ -10,7 +10,7 @@ from typing import IO
 
 import pyarrow as pa
 
-MEMORY_BYTES = 8 << 20
+MEMORY_BYTES = 4 << 20
 
 
 class Spool:
