@@ -273,8 +273,24 @@ def test_a_hold_shows_in_the_impact_and_the_explanation_without_its_value(site):
     ask(site, "hold", "add", "case-1", *scope, "--by", "lee", "--reason", "a dispute")
     site.write({"api_log": {"keep": "1y", "expiry_grace": "none"}})
     impact = ask(site, "approve", "--dry-run")["impact"]
-    assert (impact["files_to_destroy"], impact["chunks_held"]) == (4, 2)
+    assert (impact["files_to_destroy"], impact["rows_to_destroy"], impact["chunks_held"]) == (6, 56, 2)
     shown = site.cli("explain", "--date", "2020-01-02").out
     assert "unless held" in shown and "by lee: a dispute" in shown and "failed" not in shown
     assert "case-1 outranks `keep` in up to 2 overdue chunks" in shown
     assert "unless held" not in site.cli("explain", "--date", "2020-01-03").out
+    site.approve()
+    ask(site, "run")
+    assert len(site.archived("api_log")) == 60 - impact["rows_to_destroy"]
+
+
+def test_the_impact_spares_a_chunk_that_is_all_held_but_not_one_that_cannot_be_read(site):
+    site.write({"api_log": {}})
+    site.approve()
+    ask(site, "run")
+    ask(site, "hold", "add", "case-1", "--stream", "api_log", "--to", "2020-01-02", "--by", "lee", "--reason", "suit")
+    site.write({"api_log": {"keep": "1y", "expiry_grace": "none"}})
+    impact = ask(site, "approve", "--dry-run")["impact"]
+    assert (impact["files_to_destroy"], impact["rows_to_destroy"], impact["chunks_held"]) == (4, 40, 2)
+    site.data_files("api_log")[0].write_bytes(b"damaged")
+    impact = ask(site, "approve", "--dry-run")["impact"]
+    assert impact["rows_to_destroy"] == 50 and impact["unknown"]

@@ -94,7 +94,7 @@ def _spelled_impact(impact: "Impact") -> str:
 
     text = f"purge {some(impact.rows_to_purge, 'row')}, and destroy {some(impact.files_to_destroy, 'file')}"
     text += f" with {counted(impact.rows_to_destroy, 'archived row')}" if impact.rows_to_destroy else ""
-    text += f"; {counted(impact.chunks_held, 'chunk')} would go but for holds" if impact.chunks_held else ""
+    text += f"; holds would keep rows in {counted(impact.chunks_held, 'chunk')}" if impact.chunks_held else ""
     if impact.chunks_expiring_sooner:
         text += f"; {counted(impact.chunks_expiring_sooner, 'chunk')} would expire sooner"
     return f"{text}. {impact.unknown or ''}".rstrip()

@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ebbtide.archive import Archive
+from ebbtide.errors import EbbtideError
 from ebbtide.guards.approvals import differences
-from ebbtide.guards.holds import active_holds, may_touch
+from ebbtide.guards.holds import Hold, active_holds, may_touch
 from ebbtide.ledger import Chunk, Kind, State
+from ebbtide.lifecycle.expiring.choosing import held_part
 from ebbtide.lifecycle.planning import StreamPlan, plan
 from ebbtide.lifecycle.results import Problem
 from ebbtide.lifecycle.workspace import Workspace
@@ -25,7 +27,7 @@ _NEVER = datetime.max.replace(tzinfo=UTC)
 
 @dataclass
 class Impact:
-    """`unknown` says why a count is None. `chunks_held` would be destroyed, wholly or in part, but for a hold."""
+    """`unknown` says why a count is None. `chunks_held` are past their time, and a hold keeps some or all of them."""
 
     rows_to_purge: int | None = 0
     rows_to_destroy: int = 0
@@ -87,12 +89,23 @@ def _count_destroyed(archive: Archive, stream: Stream, earlier: Stream | None, i
             continue
         if new > now:
             impact.chunks_expiring_sooner += 1
-        elif may_touch(holds, archive, chunk):
-            impact.chunks_held += 1
-        else:
+            continue
+        held = _held_rows(may_touch(holds, archive, chunk), archive, chunk, impact)
+        impact.chunks_held += held > 0
+        if held < chunk.rows:
             due.append(chunk)
-    impact.rows_to_destroy = sum(chunk.rows for chunk in due)
+            impact.rows_to_destroy += chunk.rows - held
     try:
         impact.files_to_destroy = sum(len(archive.manifest(chunk).files) for chunk in due)
     except Exception as error:
         impact.files_to_destroy, impact.unknown = None, Problem.of(error).message
+
+
+def _held_rows(holds: list[Hold], archive: Archive, chunk: Chunk, impact: Impact) -> int:
+    """None count as held in a chunk that cannot be read, so that the impact is never understated."""
+    try:
+        held = held_part(holds, archive, archive.read(chunk)) if holds else None
+    except EbbtideError as error:
+        impact.unknown = Problem.of(error).message
+        return 0
+    return len(held.batch) if held else 0
