@@ -186,3 +186,14 @@ def test_every_alert_metric_and_threshold_is_documented():
     assert [alert for alert in ALERTS if f"| `{alert}` |" not in runbook] == []
     names = [metric.name for metric in METRICS] + HealthSettings.written_keys()
     assert [name for name in names if f"`{name}`" not in monitoring] == []
+
+
+@sqlite_only
+def test_a_run_that_only_finishes_chunks_is_no_success(project, db):
+    make_log(db, 4, 1)
+    write(project)
+    project.approve()
+    assert project.cli("run", "--finish-only").code == 0
+    assert "no_success" in health(project)["alerts"]
+    assert project.cli("run").code == 0
+    assert "no_success" not in health(project)["alerts"]

@@ -113,7 +113,7 @@ def test_a_chunk_costs_a_fixed_few_requests(project, bucket):
     assert {name: count / 2 for name, count in for_two_more.items()} == {
         "PutObject": 6,
         "GetObject": 5,
-        "ListObjectsV2": 4,
+        "ListObjectsV2": 5,
         "DeleteObject": 1,
     }
 

@@ -29,7 +29,8 @@ def plan(
 def show(result: "Result[StreamPlan]") -> None:
     for name, found in result.streams.items():
         print(f"{name}: rows from before {found.cutoff} are due")
-        for label, text in _lines(found):
+        for label, line in _lines(found):
+            text = cell(line)
             print(f"  {label:<11}{_folded(text) if label == 'explain' and sys.stdout.isatty() else text}")
 
 

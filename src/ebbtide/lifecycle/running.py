@@ -84,6 +84,7 @@ def run(workspace: Workspace, names: Sequence[str], control: Control, options: O
             if outcome.exit_code is not Exit.LOCKED:
                 with outcome.recording():
                     summary = {key: value for key, value in plain(outcome).items() if key != "chunks"}
+                    summary["finish_only"] = options.finish_only
                     ledger.finish_run(result.run_id, name, result.started_at, outcome.exit_code, summary)
         try:
             logbook.write_report(report, result.as_json())

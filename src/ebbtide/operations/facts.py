@@ -19,6 +19,7 @@ from ebbtide.policy import Policy, Stream
 
 Trend = Literal["growing", "steady", "shrinking"]
 _TREND_RUNS = 7
+_SUCCESSES_SEEN = 50
 # A published chunk waits for its purge as a matter of course; the backlog tells if it waits too long.
 _AT_REST = (State.PUBLISHED, State.PURGED, State.EXPIRED, State.SUPERSEDED, State.FAILED, State.NEEDS_RECOVERY)
 
@@ -127,8 +128,9 @@ def _read_runs(facts: StreamHealth, ledger: Ledger, name: str, live_run: str | N
         problems = ended[0].outcome.get("problems", []) if ended else []
         causes = list(dict.fromkeys(problem["cause"] for problem in problems))
         facts.last_run = LastRun(run.started_at, run.finished_at, run.exit_code, causes, run.id == live_run)
-    for run in ledger.summaries.runs(name, 1, [Exit.DONE]):
-        facts.last_success = run.finished_at
+    # A run that only finishes chunks archives nothing new, so it does not show that the schedule works.
+    successes = ledger.summaries.runs(name, _SUCCESSES_SEEN, [Exit.DONE])
+    facts.last_success = next((run.finished_at for run in successes if not run.outcome.get("finish_only")), None)
     failed = {p["period"]: p["cause"] for p in problems if p["period"] and p["cause"] not in ("stopped", "paused")}
     return [BlockedPeriod(date.fromisoformat(period), cause, None) for period, cause in failed.items()]
 
