@@ -72,3 +72,15 @@ def test_ids_with_gaps_are_purged_only_as_they_were_exported(db, project, change
     assert online == ([(10, "in a gap")] if "2999" in change else [])
     assert set(changed) <= {*online, *archived}
     assert len({row[0] for row in archived}) == len(archived)
+
+
+def test_pages_whose_ends_are_guessed_list_each_row_once_through_bursts_and_lulls(db, project, monkeypatch):
+    monkeypatch.setattr("ebbtide.sources.listing.PAGE_ROWS", 100)
+    make_log(db, 1500, 5)
+    db.execute("DELETE FROM api_log WHERE id BETWEEN 500 AND 800")
+    db.insert("api_log", [(2000 + n, "2020-01-04 12:00:00", "done", None, 0) for n in range(400)])
+    ids = sorted(db.rows("SELECT id FROM api_log"))
+    project.write({"api_log": {}}, purge=False)
+    project.approve()
+    assert project.cli("run").code == 0
+    assert project.archived("api_log", "id") == ids

@@ -116,8 +116,8 @@ def start() -> NoReturn:
     # Imports make many objects and no garbage, and a thread back from the database should not wait long for its turn.
     gc.set_threshold(100_000)
     sys.setswitchinterval(0.001)
-    # Arrow's own allocator holds on to a third more memory, and is no faster here.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # Freeing one large block teaches glibc to keep such blocks for reuse, instead of mapping each anew.
+    bytes(31 << 20)
     code = main()
     # Everything is closed by now, and taking the interpreter apart would cost a tenth of a second.
     atexit._run_exitfuncs()

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ebbtide.sources.base import Pick, Select, Session, listed
+from ebbtide.sources.clock import EPOCH, MICROSECOND, Clock
 from ebbtide.sources.family import Family, enclosed
 from ebbtide.sources.fetching import with_reasons
 from ebbtide.sources.tables import RESERVED, Index
@@ -75,22 +76,50 @@ def pages(session: Session, family: Family, end: int, page_rows: int = PAGE_ROWS
         index, order, bounded = table.index_on(table.key[0]), session.picks(table, table.key)[0], "1 = 1"
         due = " OR ".join(f"({test})" for test in [due, *strays])
     source, after = session.by_index(table, index), "1 = 1"
+    stride = _Stride(clock, end, page_rows)
+
+    def probe() -> tuple[str, int | None]:
+        """The value that ends the next page, as SQL and as an instant."""
+        tail = f"FROM {source} WHERE {after} AND {bounded} ORDER BY {order.sql} LIMIT 1 OFFSET {page_rows}"
+        if not index or not len(last := session.read(Select(table, [order], tail, few=True))):
+            return "NULL", None
+        return listed(session.literals(order.column, last)), clock.instants(last)[0].as_py() if order is time else None
+
     while True:
-        probe = f"FROM {source} WHERE {after} AND {bounded} ORDER BY {order.sql} LIMIT 1 OFFSET {page_rows}"
-        last = session.read(Select(table, [order], probe, few=True)) if index else []
-        bound = listed(session.literals(order.column, last)) if len(last) else "NULL"
+        bound, reached = stride.guess() or probe()
         window = after if bound == "NULL" else f"{after} AND {order.sql} <= {bound}"
         if after == "1 = 1" and order is not time and order.column.nullable:
             window = f"({window} OR {order.sql} IS NULL)"
-        tail = f"FROM {source} WHERE {window} AND ({due})"
+        tail, found = f"FROM {source} WHERE {window} AND ({due})", 0
         for rows in session.scan(
             Select(table, session.picks(table, family.identity), tail, family.reason_picks(session))
         ):
-            instants = clock.instants(rows)
+            instants, found = clock.instants(rows), found + len(rows)
             rows, old = with_reasons(rows).append_column(INSTANT, instants), pc.less(instants, end)
             yield Page(rows if old.true_count == len(rows) else rows.filter(old), instants.null_count)
         if bound == "NULL":
             return
-        reached = clock.instants(last)[0].as_py() if order is time else None
         yield Page(complete_before=None if reached is None else reached - clock.disorder)
         after = f"{order.sql} > {bound}"
+        stride.took(reached, found)
+
+
+class _Stride:
+    """While rows come at a steady rate, the next page's end can be guessed, which spares a walk along the index."""
+
+    def __init__(self, clock: Clock, end: int, page_rows: int) -> None:
+        self._usable = clock.column.kind in ("timestamp", "timestamptz") and not clock.disorder
+        self._end = end
+        self._page_rows = page_rows
+        self._reached: int | None = None
+        self._next: int | None = None
+
+    def took(self, reached: int | None, rows: int) -> None:
+        earlier, self._reached, self._next = self._reached, reached, None
+        if self._usable and earlier and reached and self._page_rows / 2 < rows < self._page_rows * 2:
+            self._next = 2 * reached - earlier
+
+    def guess(self) -> tuple[str, int] | None:
+        if self._next is None or self._next >= self._end:
+            return None
+        return f"'{EPOCH + self._next * MICROSECOND}'", self._next

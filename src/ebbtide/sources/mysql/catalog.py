@@ -111,6 +111,11 @@ def signature(session: "Connection", place: tuple[str, str]) -> str:
     return _signed(_creation(session, place), _triggers(session, place), referrers(session, place))
 
 
+def is_as_described(session: "Connection", table: Table) -> bool:
+    """Whether the table itself and its triggers are unchanged, whatever refers to it now."""
+    return _signed(_creation(session, table.place), _triggers(session, table.place), table.referrers) == table.signature
+
+
 def _signed(*facts: object) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 

@@ -74,7 +74,9 @@ def unpack(select: Select, rows: int, groups: Sequence[bytes | None]) -> pa.Tabl
         cells = split(packed or b"")
         if not packed or len(cells) != rows * width + 1:
             return None
-        columns = [with_nulls(cells.take(pa.arange(place, rows * width, width))) for place in range(width)]
+        columns = [cells.take(pa.arange(place, rows * width, width)) for place in range(width)]
+        # One scan for the byte is far quicker than comparing every value with it.
+        columns = [with_nulls(column) for column in columns] if NULL_MARK in packed else columns
         arrays |= _decode(picks, columns, packed=True)
         if select.fingerprint and picks is select.content:
             arrays[FINGERPRINT] = _line_checksums(packed, cells, width)

@@ -202,7 +202,8 @@ class Connection(Session):
             return None
         # This takes the table's metadata lock, and the check must come first: not every engine can roll back.
         self.execute(f"SELECT 1 FROM {self.quote(*table.place)} LIMIT 0 FOR UPDATE")
-        self.assert_defined_as(table)
+        if not catalog.is_as_described(self, table):
+            self.assert_defined_as(table)
         proof = packing.has_fingerprint(self.picks(table, table.names), key.sql, ids, flat(exported[FINGERPRINT]))
         deleted = self.delete(table, f"{condition} AND {proof}")
         # On MariaDB that lock does not keep another table from gaining a foreign key, which the delete would follow.

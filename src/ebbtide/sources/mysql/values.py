@@ -103,7 +103,11 @@ def decode(column: Column, fields: list[pa.Array], packed: bool) -> dict[str, pa
             "leave those rows out with `where`."
         )
     if not column.exact:
-        return {column.name: first.cast(pa.string()).cast(column.type)}
+        return {
+            column.name: first.cast(pa.string())
+            if column.kind == "string"
+            else first.view(pa.string()).cast(column.type)
+        }
     if column.codec == "temporal":
         text = first.view(pa.string())
         native = _parse_temporal(text, column)
