@@ -98,15 +98,10 @@ def _chunks(job: Job, fetcher: Fetcher, period: Period, keys: pa.Table) -> Itera
                 full, held, size = Batch.concat(held), [], 0
                 yield full
                 del full
-                _spare_memory()
+                # Arrow keeps freed memory for reuse, which over many full chunks would raise the peak.
+                pa.default_memory_pool().release_unused()
     if held:
         yield Batch.concat(held)
-
-
-def _spare_memory() -> None:
-    """Arrow's allocator is a little quicker than the system's, but with full chunks it holds on to much more."""
-    pa.default_memory_pool().release_unused()
-    pa.set_memory_pool(pa.system_memory_pool())
 
 
 def _as_listed(job: Job, period: Period, wanted: pa.Table, piece: Batch) -> Batch:
