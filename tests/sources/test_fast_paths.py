@@ -84,3 +84,19 @@ def test_pages_whose_ends_are_guessed_list_each_row_once_through_bursts_and_lull
     project.approve()
     assert project.cli("run").code == 0
     assert project.archived("api_log", "id") == ids
+
+
+def test_a_day_larger_than_chunk_bytes_is_cut_into_chunks_of_like_size(db, project):
+    make_log(db, 1000, 1)
+    copy = db.snapshot("api_log")
+    project.write({"api_log": {"chunk_bytes": "20kB"}})
+    project.approve()
+    assert (project.cli("run").code, db.count("api_log")) == (0, 0)
+    sizes = [
+        chunk["expected"] for chunk in project.cli("status", "--chunks", "--json").json["streams"]["api_log"]["chunks"]
+    ]
+    assert sum(sizes) == 1000
+    assert 3 <= len(sizes) <= 6
+    assert max(sizes) < 2 * min(sizes)
+    assert project.cli("restore", "api_log", "--execute").code == 0
+    assert db.difference("api_log", copy) == 0
