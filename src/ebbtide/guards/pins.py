@@ -4,14 +4,14 @@ from datetime import UTC, datetime
 
 from ebbtide.archive.publishing import Publisher
 from ebbtide.ledger import Chunk, Journal, Kind
-from ebbtide.ledger.marks import Mark, Marks
+from ebbtide.ledger.marks import DOUBTS, Marks
 
 
 def pin(publisher: Publisher, chunk: Chunk, until: datetime) -> None:
     """Call before the first of the chunk's rows goes back. The latest pin of a chunk is the one that counts."""
     facts = {"chunk": chunk.id, "until": until.astimezone(UTC).isoformat(), "run": publisher.lease.run_id}
     publisher.archive.journal.append(Kind.PIN, chunk.stream, **facts)
-    if chunk.marks and (marks := Marks.unpack(chunk.marks)).count(Mark.IN_DOUBT):
+    if chunk.marks and any(map((marks := Marks.unpack(chunk.marks)).count, DOUBTS)):
         # Once they are restored, finding these rows online no longer shows that their delete was rolled back.
         marks.settle(committed=True)
         publisher.save(chunk.become(chunk.state, marks=marks.pack()), durable=True)

@@ -9,8 +9,12 @@ import pyarrow as pa
 class Mark(IntEnum):
     UNTOUCHED = 0
     PURGED = 1
-    # In the one transaction that was under way when the record was last written.
+    # In the transaction that was under way when the record was last written, or in the one beside it.
     IN_DOUBT = 2
+    ALSO_IN_DOUBT = 3
+
+
+DOUBTS = (Mark.IN_DOUBT, Mark.ALSO_IN_DOUBT)
 
 
 class Marks:
@@ -37,15 +41,16 @@ class Marks:
     def count(self, mark: Mark) -> int:
         return self._values.count(mark)
 
-    def doubt(self, positions: pa.Array) -> None:
+    def doubt(self, positions: pa.Array, doubt: Mark = Mark.IN_DOUBT) -> None:
         """Mark the untouched rows at these ascending positions as about to be deleted."""
         first, end = positions[0].as_py(), positions[-1].as_py() + 1
         if end - first == len(positions):
-            self._values[first:end] = self._values[first:end].replace(bytes([Mark.UNTOUCHED]), bytes([Mark.IN_DOUBT]))
+            self._values[first:end] = self._values[first:end].replace(bytes([Mark.UNTOUCHED]), bytes([doubt]))
             return
         for position in positions.to_pylist():
-            self._values[position] = self._values[position] or Mark.IN_DOUBT
+            self._values[position] = self._values[position] or doubt
 
-    def settle(self, committed: bool) -> None:
+    def settle(self, committed: bool, only: Mark | None = None) -> None:
         outcome = Mark.PURGED if committed else Mark.UNTOUCHED
-        self._values = self._values.replace(bytes([Mark.IN_DOUBT]), bytes([outcome]))
+        for doubt in (only,) if only else DOUBTS:
+            self._values = self._values.replace(bytes([doubt]), bytes([outcome]))

@@ -37,6 +37,7 @@ class Throttle(Model):
     probe: Text | None = None
     window: Annotated[Window, PlainValidator(Window.from_setting)] | None = None
     rows_per_second: int | None = Field(None, ge=1)
+    delete_connections: int = Field(2, ge=1, le=2)
 
 
 class ShardSettings(Model):

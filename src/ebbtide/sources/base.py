@@ -76,6 +76,8 @@ class Session(ABC):
     quote_mark: ClassVar[str] = '"'
     # Whether reading rows for update already keeps other connections from changing the table's definition.
     locks_pin_definition: ClassVar[bool] = True
+    # Whether a statement that locks a range of keys also locks the next row, to see that it is outside.
+    locks_past_ranges: ClassVar[bool] = False
 
     def __init__(self, address: Address, settings: SourceSettings, writable: bool) -> None:
         self.address = address
@@ -175,6 +177,10 @@ class Session(ABC):
     def state(self) -> int:
         """Names the database's state as of the last transaction, where rows have no fingerprint of their own."""
         return 0
+
+    def follow(self, first: "Session", table: Table) -> bool:
+        """Share the lock that `first` holds on the table: nobody else gets it until both connections have ended."""
+        return False
 
     def prepare_inserts(self) -> None:  # noqa: B027
         """Turn on any check that inserts need and deletes must not have."""
@@ -317,8 +323,11 @@ class Session(ABC):
     def delete(self, table: Table, condition: str) -> int:
         return self.execute(f"DELETE FROM {self.quote(*table.place)} WHERE {condition}")
 
-    def delete_unchanged(self, table: Table, condition: str, exported: pa.Table) -> bool | None:
-        """Prove and delete in one statement, or None if this database cannot. After False, roll back."""
+    def delete_unchanged(self, table: Table, condition: str, exported: pa.Table, keys_only: bool) -> bool | None:
+        """Prove and delete in one statement, or None if this database cannot. After False, roll back.
+
+        With `keys_only`, the condition does nothing but name the rows.
+        """
         return None
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -41,7 +42,7 @@ class Batch:
     def root(self) -> pa.Table:
         return self.parts[ROOT]
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return sum(part.nbytes for part in self.parts.values())
 

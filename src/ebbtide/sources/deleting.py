@@ -1,6 +1,8 @@
 """The inside of a purge transaction: lock, prove, delete."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,13 +17,33 @@ from ebbtide.sources.tables import Table
 _MOST_LOCKED_AT_ONCE = 50_000
 
 
+@dataclass
+class Transaction:
+    """The deletion of some exported rows, and what is known of its outcome even after an error."""
+
+    rows: Batch
+    committed: bool = False
+    is_in_doubt: bool = False
+    seconds: float = 0.0
+
+    def run(self, session: Session, family: Family, may_commit: Callable[[], bool] = lambda: True) -> bool:
+        with session.transaction():
+            began = time.monotonic()
+            if delete_exported(session, family, self.rows) and may_commit():
+                self.is_in_doubt = True
+                session.commit()
+                self.committed, self.is_in_doubt, self.seconds = True, False, time.monotonic() - began
+        return self.committed
+
+
 def delete_exported(session: Session, family: Family, batch: Batch) -> bool:
     """Delete exactly these rows and their children, if none has changed and none must stay. After False, roll back."""
-    table, keyed, reason = family.table, family.unmoved(session, batch.root), family.reason(session)
+    table, keyed, reason = family.table, _keyed(session, family, batch.root), family.reason(session)
     may_go = f"{keyed} AND {reason} = 0" if reason else keyed
     threads = [batch.parts[family.descendants.name]] if family.descendants else []
     at_stake = [each for rows in (batch.root, *threads) for each in family.at_stake(rows)]
-    deleted = session.delete_unchanged(table, may_go, batch.root) if family.is_plain and not at_stake else None
+    at_once = family.is_plain and not at_stake
+    deleted = session.delete_unchanged(table, may_go, batch.root, keys_only=not reason) if at_once else None
     if deleted is None:
         if not _lock(session, family, batch, keyed):
             return False
@@ -36,6 +58,13 @@ def delete_exported(session: Session, family: Family, batch: Batch) -> bool:
     if deleted and not session.locks_pin_definition:
         assert_definitions(session, family)
     return deleted
+
+
+def _keyed(session: Session, family: Family, rows: pa.Table) -> str:
+    if session.locks_past_ranges and len(rows) > 1 and family.table.column(family.table.key[0]).is_integer:
+        # With the last row named apart, that is the one past the range, and no row of somebody else's is waited for.
+        return f"({family.unmoved(session, rows[:-1])} OR {family.unmoved(session, rows[-1:])})"
+    return family.unmoved(session, rows)
 
 
 def assert_definitions(session: Session, family: Family) -> None:

@@ -51,6 +51,10 @@ class Operations(ABC):
     def mark_deletes(self, session: Session) -> None:
         """Let a change feed tell this connection's changes from others. Replicas still get them."""
 
+    def rows_written_if_spare(self, session: Session) -> int | None:
+        """Everyone's inserts and updates so far. None if a second deleting connection is of no use, or may do harm."""
+        return None
+
 
 def operations_for(dialect: str) -> Operations:
     found: Operations = import_module(f"{__package__}.{dialect}.operations").OPERATIONS

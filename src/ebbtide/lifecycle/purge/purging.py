@@ -16,6 +16,7 @@ from ebbtide.lifecycle.export.exporting import Export
 from ebbtide.lifecycle.purge import bookkeeping, revising
 from ebbtide.lifecycle.purge.deleting import Deleter
 from ebbtide.lifecycle.purge.emptying import Emptier
+from ebbtide.lifecycle.purge.following import Follower
 from ebbtide.lifecycle.purge.overruns import mark_overrun
 from ebbtide.lifecycle.runs.job import Job
 from ebbtide.sources import Session
@@ -28,17 +29,17 @@ _MOST_ROUNDS = 8
 
 
 class Purger:
-    """`connect` opens a reading connection for this thread; most runs never need one."""
+    """`connect` opens a further connection, and is told whether that will delete."""
 
-    def __init__(self, job: Job, connect: Callable[[], Session], holds: Sequence[Hold]) -> None:
+    def __init__(self, job: Job, connect: Callable[[bool], Session], holds: Sequence[Hold]) -> None:
         self._job = job
         self._connect = connect
-        self._deleter = Deleter(job, lambda: self._fetcher, holds)
+        self._deleter = Deleter(job, lambda: self._fetcher, Follower(job, lambda: connect(True)), holds)
         self.emptier = Emptier(job, holds)
 
     @cached_property
     def reader(self) -> Session:
-        return self._connect()
+        return self._connect(False)
 
     @cached_property
     def _fetcher(self) -> Fetcher:

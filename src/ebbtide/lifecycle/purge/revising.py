@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ebbtide.archive import Contents
-from ebbtide.ledger.marks import Mark, Marks
+from ebbtide.ledger.marks import DOUBTS, Mark, Marks
 from ebbtide.lifecycle.comparing import Comparison, has_same_shape
 from ebbtide.sources.arrays import count, true_positions
 from ebbtide.sources.batch import Batch
@@ -25,9 +25,10 @@ class Verdict:
 
 def settle_doubt(marks: Marks, comparison: Comparison) -> None:
     """A transaction is all or nothing: if most of its rows are online just as they were, it never committed."""
-    doubtful = pc.equal(marks.array(), int(Mark.IN_DOUBT))
-    unchanged, absent = (count(pc.and_(doubtful, mask)) for mask in (comparison.same, pc.is_null(comparison.at)))
-    marks.settle(committed=unchanged <= absent)
+    for doubt in DOUBTS:
+        doubtful = pc.equal(marks.array(), int(doubt))
+        unchanged, absent = (count(pc.and_(doubtful, mask)) for mask in (comparison.same, pc.is_null(comparison.at)))
+        marks.settle(committed=unchanged <= absent, only=doubt)
 
 
 def judge(archived: Contents, marks: Marks, comparison: Comparison, family: Family) -> Verdict:

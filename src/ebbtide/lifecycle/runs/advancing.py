@@ -33,7 +33,7 @@ _RECORD_EVERY_SECONDS = 5
 class Lane:
     """One stream's way through the periods."""
 
-    def __init__(self, job: Job, connect: Callable[[], Session], spill_folder: Path, finish_only: bool) -> None:
+    def __init__(self, job: Job, connect: Callable[[bool], Session], spill_folder: Path, finish_only: bool) -> None:
         self.job = job
         with during("admit", job.stream.name), job.gate.holds.step() as holds:
             job.family = under_holds(holds, job.archive, job.family, job.reader)
@@ -41,7 +41,7 @@ class Lane:
         self.blocked: BlockedError | None = None
         self._spill_folder = spill_folder
         self._finish_only = finish_only
-        self._lister = connect()
+        self._lister = connect(False)
         self._recorded = Boundary.recorded(job.archive.journal, job.stream.name)
         self._recorded_at = time.monotonic()
         self._reached = self._recorded.archived_before

@@ -150,6 +150,12 @@ class UnitRun:
                 problems = problems_of(lane.job.stream, lane.stays)
                 lane.job.outcome.problems += ([Problem.of(lane.blocked)] if lane.blocked else []) + problems
 
+    def _mark(self, deleter: Session) -> Session:
+        if deleter.settings.skip_cdc and deleter not in self._marked:
+            operations_for(deleter.dialect).mark_deletes(deleter)
+            self._marked.append(deleter)
+        return deleter
+
     def _open(self, stream: Stream, stack: ExitStack, deleters: dict[object, Session]) -> Lane:
         workspace, policy, outcome = self._workspace, self._workspace.policy, self._outcomes[stream.name]
         cutoff = outcome.cutoff = outcome.cutoff or cutoff_of(policy, stream, self._options.before)
@@ -176,6 +182,9 @@ class UnitRun:
         def connect(writable: bool = False) -> Session:
             return stack.enter_context(workspace.connect(stream, writable))
 
+        def connect_further(deleting: bool) -> Session:
+            return self._mark(connect(writable=True)) if deleting else connect()
+
         def account() -> None:
             outcome.paused_seconds = round(outcome.paused_seconds + gate.paused_seconds, 3)
 
@@ -201,9 +210,7 @@ class UnitRun:
         workspace.ledger.start_run(workspace.run_id, stream.name, workspace.started_at)
         calendar, reader = policy.calendar(stream), connect()
         if outcome.purge:
-            if deleter.settings.skip_cdc and deleter not in self._marked:
-                operations_for(deleter.dialect).mark_deletes(deleter)
-                self._marked.append(deleter)
+            self._mark(deleter)
             self._meters[stream.name] = self._meters.get(stream.name) or SpaceMeter(reader, family)
             stack.callback(measure_space)
         gate.wait()
@@ -217,7 +224,7 @@ class UnitRun:
             from ebbtide.lifecycle.export.sieving import Sieve
 
             job.sieve = Sieve.of(workspace, job)
-        return Lane(job, connect, workspace.state_folder(), self._options.finish_only)
+        return Lane(job, connect_further, workspace.state_folder(), self._options.finish_only)
 
 
 def _blame_changed_definition(lanes: list[Lane]) -> None:

@@ -8,6 +8,9 @@ from ebbtide.sources.mysql.session import Connection
 from ebbtide.sources.operations import LagMeter, NotReplicatingError, Operations, Usage
 from ebbtide.sources.tables import Table
 
+# Committed transactions whose old rows InnoDB has yet to clean up. A server that keeps up stays below this.
+_LONGEST_HISTORY = 1000
+
 
 def _is_mariadb(session: Session) -> bool:
     return isinstance(session, Connection) and session.is_mariadb
@@ -83,6 +86,21 @@ class _MySQL(Operations):
                     "`skip_cdc` needs each DELETE's text in the binary log; turn on binlog_rows_query_log_events, "
                     "or grant SESSION_VARIABLES_ADMIN."
                 ) from None
+
+    def rows_written_if_spare(self, session: Session) -> int | None:
+        assert isinstance(session, Connection)
+        # Under REPEATABLE READ the two would lock gaps. An account with a limit was given just what it needs.
+        if not (session.is_mariadb and session.reads_committed) or session.value("SELECT @@max_user_connections") != "0":
+            return None
+        names = "'handler_write', 'handler_update', 'innodb_history_list_length', 'slaves_connected'"
+        found = session.rows(f"SHOW GLOBAL STATUS WHERE LOWER(variable_name) IN ({names})")
+        status = {name.lower(): int(value) for name, value in found}
+        if len(status) < 4 or status["innodb_history_list_length"] >= _LONGEST_HISTORY:
+            return None
+        # A replica replays on one thread, so one whose lag nobody watches would only fall behind.
+        if status["slaves_connected"] and not session.settings.throttle.replicas:
+            return None
+        return status["handler_write"] + status["handler_update"]
 
 
 OPERATIONS = _MySQL()

@@ -35,11 +35,14 @@ _SYNTAX_MODES = ("ANSI_QUOTES", "PIPES_AS_CONCAT", "NO_BACKSLASH_ESCAPES", "HIGH
 # Not strict, so that zero dates and invalid ENUM values go back as they were; `insert` reports any warning.
 _VALUE_MODES = ("NO_AUTO_VALUE_ON_ZERO", "ALLOW_INVALID_DATES", "NO_ENGINE_SUBSTITUTION")
 _WIDEST_GAP = 4
+# The comment is how a change feed on MySQL knows a purge.
+_DELETE = "DELETE /* ebbtide purge */"
 
 
 class Connection(Session):
     dialect = "mysql"
     quote_mark = "`"
+    locks_past_ranges = True
 
     def __init__(self, address: Address, settings: SourceSettings, writable: bool) -> None:
         super().__init__(address, settings, writable)
@@ -79,7 +82,8 @@ class Connection(Session):
             "wait_timeout = 604800"
         )
         # Statement-based replication forbids writes under READ COMMITTED. Locking reads see the latest rows anyway.
-        isolation = "REPEATABLE READ" if binlog == "STATEMENT" else "READ COMMITTED"
+        self.reads_committed = binlog != "STATEMENT"
+        isolation = "READ COMMITTED" if self.reads_committed else "REPEATABLE READ"
         self.execute(f"SET SESSION TRANSACTION ISOLATION LEVEL {isolation}")
 
     @cached_property
@@ -136,8 +140,28 @@ class Connection(Session):
 
     def try_lock(self, table: Table) -> bool:
         self.execute(f"SET SESSION wait_timeout = {SILENCE_SECONDS}")
+        own, followers = self._lock_names(table)
+        if self.value(f"SELECT GET_LOCK({own}, 0)") != "1":
+            return False
+        # The last holder's second connection may still be committing.
+        if self.value(f"SELECT IS_FREE_LOCK({followers})") == "1":
+            return True
+        self.rows(f"SELECT RELEASE_LOCK({own})")
+        return False
+
+    def _lock_names(self, table: Table) -> tuple[str, str]:
         name = hashlib.sha256(self.quote(*table.place).encode()).hexdigest()[:40]
-        return bool(self.value(f"SELECT GET_LOCK('ebbtide:{name}', 0)") == "1")
+        return f"'ebbtide:{name}'", f"'ebbtide:{name}:2'"
+
+    def follow(self, first: Session, table: Table) -> bool:
+        own, followers = self._lock_names(table)
+        self.execute(f"SET SESSION wait_timeout = {SILENCE_SECONDS}")
+        if self.value(f"SELECT GET_LOCK({followers}, 0)") != "1":
+            return False
+        # Asked of the first: it still has its lock, and sees this one, so a proxy sent both to the same server.
+        mine = int(self.value("SELECT CONNECTION_ID()"))
+        holders = f"IS_USED_LOCK({own}) = CONNECTION_ID() AND IS_USED_LOCK({followers}) = {mine}"
+        return bool(first.value(f"SELECT {holders}") == "1")
 
     def by_key(self, table: Table, alias: str | None = None) -> str:
         """Left to itself, the optimizer scans the table, and locks it, once a list of keys is long enough."""
@@ -191,7 +215,7 @@ class Connection(Session):
         found = pc.split_pattern(pa.array([packed], pa.string()), ",").values.cast(pa.int64())
         return int(rows) == len(exported) and same_fingerprints(found, exported)
 
-    def delete_unchanged(self, table: Table, condition: str, exported: pa.Table) -> bool | None:
+    def delete_unchanged(self, table: Table, condition: str, exported: pa.Table, keys_only: bool) -> bool | None:
         """With close integer ids, each row's fingerprint can be looked up by its id, so one pass proves and deletes."""
         key = self.picks(table, table.key)[0]
         if len(table.key) > 1 or key.column.codec != "plain" or not key.column.is_integer:
@@ -205,7 +229,12 @@ class Connection(Session):
             self.assert_defined_as(table)
         proof = packing.has_fingerprint(self.picks(table, table.names), key.sql, ids, flat(exported[FINGERPRINT]))
         try:
-            deleted = self.delete(table, f"{condition} AND {proof}")
+            if keys_only and self.is_mariadb and self.reads_committed:
+                # Quicker than the form that can name an index, and a limit makes MariaDB take the index anyway.
+                target = self.quote(*table.place)
+                deleted = self.execute(f"{_DELETE} FROM {target} WHERE {condition} AND {proof} LIMIT {len(ids)}")
+            else:
+                deleted = self.delete(table, f"{condition} AND {proof}")
         except errors.ReadsItsTargetError:
             return None
         # On MariaDB that lock does not keep another table from gaining a foreign key, which the delete would follow.
@@ -221,9 +250,8 @@ class Connection(Session):
         return f"{walk} AND {super()._in_list(f'{sql} + 0', sorted_integers)}"
 
     def delete(self, table: Table, condition: str) -> int:
-        # The comment is how a change feed on MySQL knows a purge.
         target = f"{self.quote(*table.place)} FROM {self.by_key(table)}"
-        statement, deleted = f"DELETE /* ebbtide purge */ {target} WHERE {condition}", 0
+        statement, deleted = f"{_DELETE} {target} WHERE {condition}", 0
         loops = [
             f"({self.quote_all(key.columns)}) = ({self.quote_all(key.targets)})"
             for key in table.referrers

@@ -228,7 +228,7 @@ class Connection(Session):
         )
         return column
 
-    def delete_unchanged(self, table: Table, condition: str, exported: pa.Table) -> bool:
+    def delete_unchanged(self, table: Table, condition: str, exported: pa.Table, keys_only: bool) -> bool:
         statement = f"DELETE FROM {self.quote(*table.place)} WHERE {condition} RETURNING {self._fingerprint(table)}"
         return same_fingerprints(self._fingerprints(statement), exported)
 
