@@ -5,8 +5,10 @@ import os
 import sys
 from contextlib import suppress
 
-# glibc's numbers for M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX.
-_ONE_HEAP = {-1: 256 << 20, -3: 32 << 20, -8: 1}
+# glibc's numbers for the options of `mallopt`.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+# Twice this is room for one stream's chunks at the default size.
+_HALF_HEAP = 31 << 20
 
 
 def tune(command: str | None) -> None:
@@ -18,13 +20,21 @@ def tune(command: str | None) -> None:
     # Freeing one large block teaches glibc to keep such blocks for reuse, instead of mapping each anew.
     bytes(31 << 20)
     if command == "run":
-        _share_one_heap()
+        _fix_heap()
 
 
-def _share_one_heap() -> None:
-    """A chunk is allocated by one thread and freed by another. With a heap each, the peak creeps up chunk by chunk."""
+def _fix_heap() -> None:
+    """A heap that may grow does so whenever its gaps happen not to fit a block, and so creeps up chunk by chunk.
+
+    This makes one for all threads, of a set size. A large block that does not fit is mapped, and given back when freed.
+    """
     import ctypes
 
     with suppress(AttributeError, OSError):
-        if all(ctypes.CDLL(None).mallopt(option, value) for option, value in _ONE_HEAP.items()):
+        mallopt = ctypes.CDLL(None).mallopt
+        if mallopt(_ARENA_MAX, 1) and mallopt(_TRIM_THRESHOLD, 256 << 20) and mallopt(_MMAP_THRESHOLD, 32 << 20):
+            # Never written to, so it takes no memory until it is used.
+            room = bytes(_HALF_HEAP), bytes(_HALF_HEAP)
+            del room
+            mallopt(_MMAP_THRESHOLD, 256 << 10)
             os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

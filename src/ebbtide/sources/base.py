@@ -78,6 +78,8 @@ class Session(ABC):
     locks_pin_definition: ClassVar[bool] = True
     # Whether a statement that locks a range of keys also locks the next row, to see that it is outside.
     locks_past_ranges: ClassVar[bool] = False
+    # Whether a row's fingerprint alone proves it unchanged, so that a purge can do without its content.
+    proves_by_fingerprint: ClassVar[bool] = True
 
     def __init__(self, address: Address, settings: SourceSettings, writable: bool) -> None:
         self.address = address

@@ -1,6 +1,6 @@
 """A stream's table, its children and its filters, and the SQL that names their rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ebbtide.sources.base import Pick, Session
-from ebbtide.sources.batch import REASON, ROOT, Reason, with_column
+from ebbtide.sources.batch import REASON, ROOT, Batch, Reason, with_column
 from ebbtide.sources.clock import Clock
 from ebbtide.sources.tables import RESERVED, Column, ForeignKey, Table
 
@@ -135,14 +135,26 @@ class Family:
         """Whether purging one family can set another free."""
         return any(self.member_at(key.child) for member in self.deletion_order for key, _ in self.undeclared(member))
 
+    def _telling(self, member: Member) -> Sequence[str]:
+        return self.identity if member.table.place == self.table.place else member.table.key
+
     def narrowed(self) -> "Family":
         """The same rows, with only the columns that tell them apart."""
 
         def narrow(member: Member) -> Member:
-            names = self.identity if member.table.place == self.table.place else member.table.key
-            return replace(member, table=replace(member.table, columns=tuple(member.table.pick(names))))
+            return replace(member, table=replace(member.table, columns=tuple(member.table.pick(self._telling(member)))))
 
         return replace(self, members={name: narrow(member) for name, member in self.members.items()})
+
+    def without_content(self, batch: Batch) -> Batch:
+        """What tells the rows apart, and what the export added to them."""
+
+        def lighten(member: Member, rows: pa.Table) -> pa.Table:
+            telling = self._telling(member)
+            content = set(member.table.fields([name for name in member.table.names if name not in telling]))
+            return rows.select([place for place, name in enumerate(rows.schema.names) if name not in content])
+
+        return Batch({name: lighten(self.members[name], rows) for name, rows in batch.parts.items()})
 
     def keyed(self, session: Session, rows: pa.Table, alias: str | None = None) -> str:
         return session.matching(self.table, self.table.key, rows, alias)

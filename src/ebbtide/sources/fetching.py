@@ -14,7 +14,7 @@ from ebbtide.sources.family import ANCHOR, Family, Member
 from ebbtide.sources.references import References, owners_of, owners_where, take_aliased
 from ebbtide.sources.tables import Table
 
-PIECE_BYTES = 8 << 20
+PIECE_BYTES = 6 << 20
 LARGEST_FAMILY_BYTES = 1 << 30
 _FIRST_PIECE_ROWS = 64
 _DEEPEST = 10_000

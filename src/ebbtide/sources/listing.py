@@ -13,7 +13,7 @@ from ebbtide.sources.fetching import with_reasons
 from ebbtide.sources.tables import RESERVED, Index
 
 INSTANT = f"{RESERVED}instant"
-PAGE_ROWS = 100_000
+PAGE_ROWS = 50_000
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,9 @@ class FileForm(Form):
     @abstractmethod
     def decode(self, data: bytes, part: Part, fields: Sequence[str] | None = None) -> pa.Table: ...
 
+    def decodes_to(self, data: bytes, part: Part, rows: pa.Table) -> bool:
+        return identical(self.decode(data, part), rows)
+
     def stage(self, part: Part, rows: pa.Table, staging: str) -> Part:
         encoded: Bytes = self.encode(rows, part)
         if part.is_sealed:
@@ -66,7 +69,7 @@ class FileForm(Form):
         stored = self._store.stage(part.key, encoded, staging)
         del encoded
         try:
-            intact = identical(self.decode(self._plain(stored, part), part), rows)
+            intact = self.decodes_to(self._plain(stored, part), part, rows)
         except (pa.ArrowException, OSError, ValueError, KeyError):
             intact = False
         if not intact:

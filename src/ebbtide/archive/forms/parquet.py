@@ -1,6 +1,6 @@
 """Parquet: the table's columns under their own names, and one struct for values that no native type holds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 
 import pyarrow as pa
@@ -9,12 +9,13 @@ import pyarrow.parquet as pq
 
 from ebbtide.archive.forms.base import FileForm
 from ebbtide.archive.manifest import Part
-from ebbtide.sources.arrays import flat
+from ebbtide.sources.arrays import flat, identical
 from ebbtide.sources.tables import EXACT
 
 _ROW_GROUP_ROWS = 32_768
 _SAMPLE_ROWS = 512
 _SAMPLE_BYTES = 1 << 18
+_COMPARED_BYTES = 4 << 20
 
 
 class Parquet(FileForm):
@@ -47,6 +48,25 @@ class Parquet(FileForm):
         wanted = sorted(schema.get_field_index(name) for name in fields) if fields else None
         rows = reader.read_all(column_indices=wanted, use_threads=False).flatten()
         return rows.select(list(fields)) if fields else rows
+
+    def decodes_to(self, data: bytes, part: Part, rows: pa.Table) -> bool:
+        """A few columns at a time, so that the chunk is not in memory twice."""
+        reader = pq.ParquetFile(pa.BufferReader(data)).reader
+        return reader.metadata.num_columns == rows.num_columns and all(
+            identical(reader.read_all(column_indices=places, use_threads=False).flatten(), rows.select(places))
+            for places in _column_groups(rows)
+        )
+
+
+def _column_groups(rows: pa.Table) -> Iterator[list[int]]:
+    group, size = list[int](), 0
+    for place, column in enumerate(rows.columns):
+        if group and size + column.nbytes > _COMPARED_BYTES:
+            yield group
+            group, size = [], 0
+        group.append(place)
+        size += column.nbytes
+    yield group
 
 
 def _with_struct(rows: pa.Table, part: Part) -> pa.Table:

@@ -26,13 +26,15 @@ from ebbtide.sources.listing import INSTANT
 class Export:
     """A chunk's rows with their fingerprints. `chunk` is set once published.
 
-    It never is if the stream keeps no archive, or if they are an erased person's.
+    It never is if the stream keeps no archive, or if they are an erased person's. With `shed_bytes`, that much of
+    their content is now only in the chunk, so that what waits for the purge takes little memory.
     """
 
     period: Period
     batch: Batch
     chunk: Chunk | None = None
     verified_at: float = field(default_factory=time.monotonic)
+    shed_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,9 @@ def publish(job: Job, work: Iterator[Work]) -> Generator[Work, None, None]:
             outcome.rows_archived += item.chunk.rows
             outcome.child_rows_archived += item.chunk.child_rows
             outcome.bytes_written += item.chunk.size
+            if job.deleter.proves_by_fingerprint:
+                light = job.family.without_content(item.batch)
+                item.batch, item.shed_bytes = light, item.batch.nbytes - light.nbytes
             job.note("published", item.chunk)
         yield item
         del item

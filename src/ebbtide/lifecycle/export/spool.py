@@ -14,7 +14,7 @@ import pyarrow as pa
 if TYPE_CHECKING:
     from ebbtide.keys.cipher import Cipher
 
-MEMORY_BYTES = 4 << 20
+MEMORY_BYTES = 2 << 20
 _SEALED_BLOCK = 1 << 20
 
 

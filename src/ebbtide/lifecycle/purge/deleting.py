@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -28,6 +29,13 @@ _STRETCH = 1.2
 Part = tuple[Batch, pa.Array]
 
 
+class Stored(NamedTuple):
+    """Content that a batch has shed. `read` gives the same rows whole, which only a changed row calls for."""
+
+    nbytes: int
+    read: Callable[[], Batch]
+
+
 class Deleter:
     """`fetcher` gives one that the purging thread may use. `checkpoint` is told how many rows were deleted so far."""
 
@@ -38,7 +46,14 @@ class Deleter:
         self._holds = holds
         self._rows = 0
 
-    def delete(self, batch: Batch, positions: pa.Array, marks: Marks, checkpoint: Callable[[int], None]) -> int:
+    def delete(
+        self,
+        batch: Batch,
+        positions: pa.Array,
+        marks: Marks,
+        checkpoint: Callable[[int], None],
+        stored: Stored | None = None,
+    ) -> int:
         """Delete the rows that are still as exported, and count them. `positions` are theirs in `marks`, ascending."""
         job, start = self._job, 0
         self._marks, self._checkpoint, self._deleted = marks, checkpoint, 0
@@ -46,9 +61,8 @@ class Deleter:
         def part(start: int, length: int) -> Part:
             return batch.slice(start, length), positions[start : start + length]
 
-        self._rows = self._rows or max(
-            1, min(_FIRST_ROWS, len(batch) * _FIRST_BYTES // max(batch.nbytes, 1)) // job.shrink
-        )
+        size = batch.nbytes + (stored.nbytes if stored else 0)
+        self._rows = self._rows or max(1, min(_FIRST_ROWS, len(batch) * _FIRST_BYTES // max(size, 1)) // job.shrink)
         try:
             while left := len(batch) - start:
                 length = min(self._rows, job.gate.most_rows or self._rows)
@@ -57,8 +71,9 @@ class Deleter:
                     start += self._two_at_once(part(start, length), part(start + length, length))
                     continue
                 length = left if left < length * _STRETCH else length
-                if not self._transact(rows := part(start, length)):
-                    self._around_changes(rows, tries=0)
+                rows, places = part(start, length)
+                if not self._transact((rows, places)):
+                    self._around_changes((stored.read().slice(start, length) if stored else rows, places), tries=0)
                 start += length
         except EbbtideError:
             with suppress(EbbtideError):

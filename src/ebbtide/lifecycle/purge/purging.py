@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +14,7 @@ from ebbtide.ledger.marks import Mark, Marks
 from ebbtide.lifecycle.comparing import look_up, revised_since
 from ebbtide.lifecycle.export.exporting import Export
 from ebbtide.lifecycle.purge import bookkeeping, revising
-from ebbtide.lifecycle.purge.deleting import Deleter
+from ebbtide.lifecycle.purge.deleting import Deleter, Stored
 from ebbtide.lifecycle.purge.emptying import Emptier
 from ebbtide.lifecycle.purge.following import Follower
 from ebbtide.lifecycle.purge.overruns import mark_overrun
@@ -54,9 +54,13 @@ class Purger:
             self._delete_unrecorded(None, batch, period=export.period.day.isoformat())
             return
         marks = Marks.all(Mark.UNTOUCHED, len(batch))
-        chunk, done = self._delete(chunk, batch, pa.arange(0, len(batch)), marks, export.verified_at)
+        stored = Stored(export.shed_bytes, cache(lambda: self._job.archive.read(chunk).batch))
+        latest, done = self._delete(
+            chunk, batch, pa.arange(0, len(batch)), marks, export.verified_at, stored if export.shed_bytes else None
+        )
         if not done:
-            self.finish(chunk)
+            del stored
+            self.finish(latest)
 
     def _gather(self, chunk: Chunk | None, batch: Batch, verified_at: float) -> bool:
         """Whether the rows now wait for the rest of their partition. If not, whatever waited before them has gone."""
@@ -109,7 +113,13 @@ class Purger:
         )
 
     def _delete(
-        self, chunk: Chunk, batch: Batch, positions: pa.Array, marks: Marks, verified_at: float
+        self,
+        chunk: Chunk,
+        batch: Batch,
+        positions: pa.Array,
+        marks: Marks,
+        verified_at: float,
+        stored: Stored | None = None,
     ) -> tuple[Chunk, bool]:
         """Gives the chunk's record, and whether all of the rows went."""
         job = self._job
@@ -122,7 +132,7 @@ class Purger:
             chunk = job.publisher.save(progress, durable=True)
             verified_at = bookkeeping.keep_verified(job, chunk, verified_at)
 
-        deleted = self._deleter.delete(batch, positions, marks, checkpoint)
+        deleted = self._deleter.delete(batch, positions, marks, checkpoint, stored)
         if deleted == len(batch):
             return bookkeeping.end(job, chunk), True
         checkpoint(deleted)

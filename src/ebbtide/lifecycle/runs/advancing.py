@@ -244,6 +244,7 @@ def _rest_of_period(flow: Iterator[Work]) -> Iterable[Work | Chunk]:
     for item in flow:
         last = isinstance(item, PeriodEnd)
         yield item
+        del item
         if last:
             return
 

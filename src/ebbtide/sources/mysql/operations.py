@@ -90,7 +90,10 @@ class _MySQL(Operations):
     def rows_written_if_spare(self, session: Session) -> int | None:
         assert isinstance(session, Connection)
         # Under REPEATABLE READ the two would lock gaps. An account with a limit was given just what it needs.
-        if not (session.is_mariadb and session.reads_committed) or session.value("SELECT @@max_user_connections") != "0":
+        if (
+            not (session.is_mariadb and session.reads_committed)
+            or session.value("SELECT @@max_user_connections") != "0"
+        ):
             return None
         names = "'handler_write', 'handler_update', 'innodb_history_list_length', 'slaves_connected'"
         found = session.rows(f"SHOW GLOBAL STATUS WHERE LOWER(variable_name) IN ({names})")

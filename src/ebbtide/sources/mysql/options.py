@@ -17,6 +17,10 @@ _TLS_FILES = ("ssl_ca", "ssl_capath", "ssl_cert", "ssl_key")
 class Driver(pymysql.Connection):
     """Where TLS is only preferred, PyMySQL verifies nothing, yet would load all of the system's certificates."""
 
+    def forget_result(self) -> None:
+        """Or it stays in memory until the next statement."""
+        self._result = None
+
     def _create_ssl_ctx(self, sslp: Any) -> Any:
         if sslp != {}:
             return super()._create_ssl_ctx(sslp)  # type: ignore[misc]

@@ -66,20 +66,22 @@ def packed_query(select: Select) -> str:
     return f"SELECT COUNT(*), {groups} {select.tail}"
 
 
-def unpack(select: Select, rows: int, groups: Sequence[bytes | None]) -> pa.Table | None:
-    """The rows, or None if the server left any out or cut any short."""
+def unpack(select: Select, rows: int, groups: list[bytes | None]) -> pa.Table | None:
+    """The rows, or None if the server left any out or cut any short. It empties `groups`, to free them early."""
     arrays: dict[str, pa.Array] = {}
-    for picks, packed in zip((select.content, select.extras), groups, strict=False):
-        width = len(_fields(picks, packed=True))
+    for picks in (select.content, select.extras)[: len(groups)]:
+        width, packed = len(_fields(picks, packed=True)), groups.pop(0)
         cells = split(packed or b"")
         if not packed or len(cells) != rows * width + 1:
             return None
-        columns = [cells.take(pa.arange(place, rows * width, width)) for place in range(width)]
-        # One scan for the byte is far quicker than comparing every value with it.
-        columns = [with_nulls(column) for column in columns] if NULL_MARK in packed else columns
-        arrays |= _decode(picks, columns, packed=True)
         if select.fingerprint and picks is select.content:
             arrays[FINGERPRINT] = _line_checksums(packed, cells, width)
+        # One scan for the byte is far quicker than comparing every value with it.
+        has_nulls = NULL_MARK in packed
+        del packed
+        columns = [cells.take(pa.arange(place, rows * width, width)) for place in range(width)]
+        del cells
+        arrays |= _decode(picks, [with_nulls(column) for column in columns] if has_nulls else columns, packed=True)
     return select.assemble(arrays)
 
 

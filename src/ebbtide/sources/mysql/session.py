@@ -186,7 +186,9 @@ class Connection(Session):
 
     def scan(self, select: Select) -> Generator[pa.Table, None, None]:
         if not select.few:
-            rows, *groups = self._cursor(packing.packed_query(select)).fetchone()
+            with self._turn:
+                rows, *groups = self._cursor(packing.packed_query(select)).fetchone()
+                self._connection.forget_result()
             if not int(rows):
                 return
             if (table := packing.unpack(select, int(rows), groups)) is not None:

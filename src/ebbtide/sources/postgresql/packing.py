@@ -93,10 +93,11 @@ def row_count(answer: Sequence[bytes | None]) -> int:
     return int.from_bytes(answer[0] or b"")
 
 
-def unpack(fields: Sequence[Field], answer: Sequence[bytes | None]) -> list[pa.Array] | None:
-    """Each field's values, or None if the rows must be asked for the plain way."""
+def unpack(fields: Sequence[Field], answer: list[bytes | None]) -> list[pa.Array] | None:
+    """Each field's values, or None if the rows must be asked for the plain way. It empties `answer` as it goes."""
     rows, arrays = row_count(answer), []
-    for field, packed, present in zip(fields, answer[1::2], answer[2::2], strict=True):
+    for field in fields:
+        packed, present = answer.pop(1), answer.pop(1)
         if packed is None:
             return None
         values = split(packed, _SEPARATOR.encode()) if field.is_text else numbers(packed)

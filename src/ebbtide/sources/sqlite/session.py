@@ -34,6 +34,7 @@ class Connection(Session):
     """
 
     dialect = "sqlite"
+    proves_by_fingerprint = False
 
     def __init__(self, address: Address, settings: SourceSettings, writable: bool) -> None:
         super().__init__(address, settings, writable)
