@@ -1,4 +1,4 @@
-"""Peak memory should not grow with the table. The days stay at 30, so each of them is ten times as large too."""
+"""Peak memory should not grow with the table, whether it has more days or larger ones."""
 
 from benchmarks.contenders import ebbtide
 from benchmarks.rigs import Rig
@@ -6,7 +6,5 @@ from benchmarks.workloads import Workload
 
 
 def contenders(rig: Rig, rows: int) -> dict:
-    return {
-        "Ebbtide, 1x": lambda: ebbtide(rig, Workload(rows)).run(),
-        "Ebbtide, 10x": lambda: ebbtide(rig, Workload(10 * rows)).run(),
-    }
+    tables = {"1x": Workload(rows), "10x the days": Workload(10 * rows, days=300), "10x a day": Workload(10 * rows)}
+    return {f"Ebbtide, {name}": lambda table=table: ebbtide(rig, table).run() for name, table in tables.items()}

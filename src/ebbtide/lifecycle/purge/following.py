@@ -15,8 +15,8 @@ from ebbtide.sources.deleting import Transaction
 from ebbtide.sources.operations import operations_for
 
 # The first transaction may be waiting for one of the second's locks, which the server cannot know for a deadlock.
-PATIENCE_SECONDS = 1.0
-FIRST_LOOK_SECONDS = 0.1
+_PATIENCE_SECONDS = 1.0
+_FIRST_LOOK_SECONDS = 0.1
 _LOOK_EVERY_SECONDS = 1.0
 _QUIET_ROWS_A_SECOND = 20
 _REST_SECONDS = 10.0
@@ -44,9 +44,12 @@ class Follower:
     def _look(self) -> None:
         """A writer would feel a second purge, so the connection is used only while there is next to none."""
         deleter, now, earlier = self._job.deleter, time.monotonic(), self._written
-        written = operations_for(deleter.dialect).rows_written_if_spare(deleter)
+        try:
+            written = operations_for(deleter.dialect).rows_written_if_spare(deleter)
+        except SourceError:
+            written = None
         self._written = None if written is None else (now, written)
-        self._look_again_at = now + (_LOOK_EVERY_SECONDS if earlier else FIRST_LOOK_SECONDS)
+        self._look_again_at = now + (_LOOK_EVERY_SECONDS if earlier else _FIRST_LOOK_SECONDS)
         if written is None:
             self._rest()
         elif earlier:
@@ -71,7 +74,7 @@ class Follower:
         ended, committed = threading.Event(), False
         try:
             with ThreadPoolExecutor(1) as pool:
-                running = pool.submit(self._run, second, lambda: ended.wait(PATIENCE_SECONDS) and committed)
+                running = pool.submit(self._run, second, lambda: ended.wait(_PATIENCE_SECONDS) and committed)
                 try:
                     committed = first()
                 finally:
