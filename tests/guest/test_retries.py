@@ -5,11 +5,14 @@ import pymysql
 import pytest
 
 from ebbtide import Ebbtide, EbbtideError, load_policy
+from ebbtide.errors import ContentionError
+from ebbtide.guards.throttle import SourceThrottle
 from ebbtide.lifecycle import tenure
 from ebbtide.sources import connect
 from ebbtide.sources.mysql import session as mysql_session
 from ebbtide.sources.postgresql import session as postgresql_session
 from ebbtide.sources.sqlite import session as sqlite_session
+from tests.faults.steps import at
 from tests.guest.helpers import ROWS, eventually, other_connections, prepare, run_with
 from tests.support.databases import only
 
@@ -48,6 +51,21 @@ def test_a_lock_that_is_never_released_ends_the_run_after_bounded_retries(projec
     assert 1 < outcome.retries < 20 and db.count("api_log") == ROWS
     monkeypatch.undo()
     assert project.cli("run").code == 0
+    assert_all_archived_once(project, db)
+
+
+@only("sqlite")
+def test_a_transaction_that_is_tried_again_is_paced_once(project, db, monkeypatch):
+    prepare(project, {"rows_per_second": 10_000})
+    reserve, paced = SourceThrottle.reserve, []
+    monkeypatch.setattr(SourceThrottle, "reserve", lambda self, rows: paced.append(rows) or reserve(self, rows))
+
+    def meet_a_lock():
+        raise ContentionError("The table is locked.")
+
+    with at("before", "source DELETE", meet_a_lock):
+        assert Ebbtide(project.policy).run().streams["api_log"].retries == 1
+    assert sum(paced) == ROWS
     assert_all_archived_once(project, db)
 
 
