@@ -1,5 +1,6 @@
 """Nothing is archived or deleted under a rule that nobody has approved."""
 
+import os
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -33,6 +34,21 @@ def _in_force(rule: dict[str, Any], day: date) -> dict[str, Any]:
         return rule
     spent = ("exception",) if "keep" in rule else ("exception", "expiry_grace")
     return {key: value for key, value in rule.items() if key not in spent}
+
+
+def points_elsewhere(policy: Policy, stream: Stream, journal: Journal) -> bool:
+    """Whether the stream's source has another address than in its last approval."""
+    if not (approval := journal.latest(stream.name, Kind.APPROVAL)):
+        return False
+    approved, address = str(approval.body["rule"]["source"]), policy.source_address(stream.source)
+    if address.schema:
+        # After the '#', an approval has the patterns and a shard its schema, which move nothing.
+        return not approved.startswith(address.identity.removesuffix(address.schema))
+    if address.path and (store := policy.store_address(stream.store).path) and approved != address.identity:
+        # A folder that was moved or copied whole still has the SQLite file beside its own archive.
+        before = os.path.relpath(approved.removeprefix("sqlite:///"), approval.body["rule"]["store"])
+        return before != os.path.relpath(address.path, store)
+    return approved != address.identity
 
 
 def require_approval(policy: Policy, stream: Stream, journal: Journal | None) -> None:

@@ -39,7 +39,8 @@ class Records:
 
     def _take(self, at: str, body: dict[str, Any]) -> None:
         self.approved = body["fleet"]
-        self.shards |= {name: (at, Shard(name, **facts)) for name, facts in body["shards"].items()}
+        for name, facts in body["shards"].items():
+            self.shards[name] = at, Shard(name, **facts, serial=body.get("serials", {}).get(name))
 
     def note(self, fleet: str | None, shards: Iterable[Shard]) -> None:
         known = {name: shard for name, (_, shard) in self.shards.items()}
@@ -47,7 +48,11 @@ class Records:
         inherited = list(known.values()) if self._former else []
         news = {shard.name: {"identity": shard.identity, "left": shard.left} for shard in inherited + changed}
         if news or fleet != self.approved:
-            entry = self.journal.append(Kind.SHARDS, f"source:{self._source}", fleet=fleet, shards=news)
+            # Apart from the other facts, among which 0.2.0 takes no new one.
+            serials = {shard.name: shard.serial for shard in inherited + changed if shard.serial}
+            entry = self.journal.append(
+                Kind.SHARDS, f"source:{self._source}", fleet=fleet, shards=news, serials=serials
+            )
             self._take(entry.at, entry.body)
         for name in [name for name, source in self._sources.items() if source != self._source]:
             self.journal.append(Kind.SHARDS, f"source-of:{name}", source=self._source)
@@ -143,6 +148,7 @@ class Fleet:
                 present = {name for name in schemas.listed(session) if matches(self._settings, name)}
                 wanted = {name for name in known.keys() - present if matches(self._settings, name)}
                 present |= {name for name in wanted if not known[name].left and schemas.is_hidden(session, name)}
+                serials = schemas.serials(session)
             if len(present) > MOST_SHARDS:
                 raise RefusedError(f"Over {MOST_SHARDS:,} schemas match {self._name}; split it into several sources.")
         except EbbtideError as error:
@@ -154,10 +160,11 @@ class Fleet:
             for name, shard in known.items()
         }
         spellings = {folded(name): name for name in known}
+        remade = schemas.remade({name: s.serial for name, s in known.items() if s.serial and not s.left}, serials)
         for name in sorted(present):
             if is_shard_name(name) and spellings.setdefault(folded(name), name) == name:
-                shards[name] = replace(known.get(name, Shard(name)), left=False)
-                if name in known and known[name].left:
+                shards[name] = replace(known.get(name, Shard(name)), left=False, serial=serials.get(name))
+                if name in remade or (name in known and known[name].left):
                     self._returned.add(name)
                     shards[name] = _failing(shards[name], _returned(name))
             else:
@@ -180,6 +187,8 @@ class Fleet:
             shards = []
             for name, shard in self._shards.items():
                 if name in self._returned and not (name in named and name in approving):
+                    # Even if no run saw it gone, so that a later restore or upgrade does not hide that it was.
+                    shards.append(replace(shard, left=True))
                     continue
                 is_placed = name in self._returned or (
                     not (shard.left or shard.fault) and (pattern or name in approving)
@@ -191,7 +200,7 @@ class Fleet:
 
 def _returned(name: str) -> SourceError:
     return SourceError(
-        f"A schema {name} had left, and this one would inherit its archive; if it is the same tenant, "
+        f"A schema {name} had left or was dropped, and this one would inherit its archive; if it is the same tenant, "
         f"run `ebbtide approve @{name}`, and otherwise give it another name."
     )
 

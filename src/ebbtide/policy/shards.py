@@ -17,13 +17,14 @@ _NAME = re.compile(r"[\w-]{1,64}")
 class Shard:
     """`identity` is where it was last recorded to be. One that has `left` is only an archive.
 
-    With a `fault`, nothing may connect to it.
+    With a `fault`, nothing may connect to it. `serial` is what its server knows a schema by: see `sources.schemas`.
     """
 
     name: str
     identity: str | None = None
     left: bool = False
     fault: tuple[type[EbbtideError], str] | None = None
+    serial: str | None = None
 
     def require_reachable(self) -> None:
         if self.left:

@@ -179,6 +179,9 @@ class Attempt(ExitStack):
         onlines = self._snapshot({name: layouts[name] for name in needs}, parents)
         streams = {subject.stream.name: subject.stream for subject in subjects.values()}
         archives = {name: self._archive(stream) for name, stream in streams.items()}
+        for name in onlines if self.options.tier == "all" else ():
+            if archive := archives[subjects[name].stream.name]:
+                self.shelf.require_own_source(archive)
         views = {}
         for name, subject in subjects.items():
             stream, online, archived = subject.stream.name, onlines.get(name), None

@@ -22,6 +22,7 @@ from ebbtide.sources.tables import RESERVED, Column
 
 # DuckDB reads this many shards in place. More are copied into a table, so that memory and open files stay bounded.
 _IN_PLACE = 16
+_OF_ONE_SHARD = ("policy", "refused", "unapproved")
 
 
 @dataclass
@@ -93,7 +94,7 @@ class Fleet(ExitStack):
         except DefinitionChangedError:
             raise
         except EbbtideError as error:
-            if shard != EVERY and not (isinstance(error, SourceError) or error.cause in ("policy", "refused")):
+            if shard != EVERY and not (isinstance(error, SourceError) or error.cause in _OF_ONE_SHARD):
                 raise
             if not allowed:
                 # Not a passing fault, or every other shard would be read again.

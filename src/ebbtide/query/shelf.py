@@ -14,7 +14,8 @@ from ebbtide.archive import Archive, catching_up, index
 from ebbtide.archive.archive import attempt_of
 from ebbtide.archive.index import ChunkIndex
 from ebbtide.archive.manifest import Part
-from ebbtide.errors import MissingObjectError, StoreError
+from ebbtide.errors import MissingObjectError, StoreError, UnapprovedError
+from ebbtide.guards.approvals import points_elsewhere
 from ebbtide.ledger import Chunk, Kind
 from ebbtide.ledger.journal import store_id
 from ebbtide.lifecycle.workspace import LEDGER_FILE, Workspace
@@ -61,6 +62,7 @@ class Shelf:
         self._engines: dict[int, Engine] = {}
         self._turn = threading.Lock()
         self._spread: dict[str, tuple[object, Self]] = {}
+        self._approved_at: dict[str, tuple[str, int]] = {}
 
     def with_shards(self, asking: "Asking") -> Self:
         """The shelf for the policy with its fleets' shards as they are now. It is kept until they change."""
@@ -109,6 +111,19 @@ class Shelf:
             f"There is no store at {self.policy.store_address(stream.store).identity} for the archive of "
             f"{stream.name}; mount its volume or, if nothing was ever archived, use --tier hot."
         )
+
+    def require_own_source(self, archive: Archive) -> None:
+        """Before online rows join archived ones: another database's would make a wrong answer that looks right."""
+        name, head = archive.stream.name, (archive.journal.id, archive.journal.number)
+        if self._approved_at.get(name) == head:
+            return
+        if not points_elsewhere(self.policy, archive.stream, archive.journal):
+            self._approved_at[name] = head
+        elif self.chunks(archive, None):
+            raise UnapprovedError(
+                f"The URL of {name} is not the approved one, so its archive may be of another database; correct it, "
+                f"read only the hot or the cold tier or, if the database has moved, run `ebbtide approve {name}`."
+            )
 
     def chunks(self, archive: Archive, periods: Periods, fresh: bool = False) -> list[Chunk]:
         """Every purge begins with an entry in the journal, so a listing without a later entry misses no purged row."""

@@ -1,5 +1,7 @@
 """PostgreSQL's schemas and MySQL's databases, as the shards of a fleet."""
 
+from collections.abc import Mapping
+
 from ebbtide.errors import SourceError, TransientError
 from ebbtide.sources.base import Session
 
@@ -12,6 +14,25 @@ _LISTS = {
 
 def listed(session: Session) -> list[str]:
     return sorted(name for (name,) in session.rows(_LISTS[session.dialect]))
+
+
+def serials(session: Session) -> dict[str, str]:
+    """For each schema, CLUSTER.DATABASE/SCHEMA in numbers that a standby shares and a dump loses. MySQL has none."""
+    may_ask = "SELECT has_function_privilege('pg_catalog.pg_control_system()', 'EXECUTE')"
+    if session.dialect != "postgresql" or not session.value(may_ask):
+        return {}
+    found = session.rows(
+        "SELECT nspname::text, format('%s.%s/%s', system_identifier, d.oid, n.oid) "
+        "FROM pg_namespace n, pg_database d, pg_catalog.pg_control_system() WHERE datname = current_database()"
+    )
+    return dict(found)
+
+
+def remade(before: Mapping[str, str], now: Mapping[str, str]) -> set[str]:
+    """The schemas that were dropped and made again in one database. If all of several were, that was a restore."""
+    compared = {name for name in before.keys() & now.keys() if before[name].split("/")[0] == now[name].split("/")[0]}
+    changed = {name for name in compared if before[name] != now[name]}
+    return set() if changed == compared and len(changed) > 1 else changed
 
 
 def is_hidden(session: Session, schema: str) -> bool:

@@ -149,6 +149,8 @@ class Search(Attempt):
         edge = hot.read(after, count) if hot else None
         archive, rows = self._archive(stream), pa.Table.from_batches([], scope.whole.schema)
         if archive and tier != "hot":
+            if hot:
+                self._warm.require_own_source(archive)
             self.callback(self._pool.close)
             cold = Cold(self._warm, archive, scope, self._pool, reach)
             rows, cold_edge = cold.read(after, count)
