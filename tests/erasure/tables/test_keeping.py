@@ -132,6 +132,15 @@ def test_a_newcomer_with_the_id_keeps_their_rows_and_the_retained_one_still_goes
 
 
 @only("sqlite")
+def test_ids_are_freed_by_the_clock_that_times_tickets(project, db, monkeypatch):
+    make_shop(db)
+    write_subject(project, SHOP)
+    monkeypatch.setattr("ebbtide.erasure.clock.now", lambda: datetime(2040, 1, 1, tzinfo=UTC))
+    erase(project, notes=(notes := {}))
+    assert [note["freed_at"] for note in notes["users"].values()] == ["2040-01-01T00:00:00+00:00"]
+
+
+@only("sqlite")
 def test_rows_that_come_late_go_while_nobody_has_the_id(project, db):
     make_shop(db, linked=False)
     write_subject(project, SHOP)

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from ebbtide.erasure import clock
 from ebbtide.erasure.locations.base import People
 from ebbtide.erasure.locations.table.members import Member, Scene
 from ebbtide.erasure.locations.table.recomputing import partition_of
@@ -60,7 +61,7 @@ class Finder:
         clocks = [grid.clock(time) if time else None for time in member.times]
         joins = [grid.table.pick(child.settings.join.values()) for child in member.children]
         names = [*grid.identity, *member.links, *(column.name for join in joins for column in join)]
-        names += [clock.column.name for clock in clocks if clock]
+        names += [each.column.name for each in clocks if each]
         done, partition = flag("done", member.anonymising.done if member.anonymising else "1 = 0"), partition_of(member)
         extras, found = [done, *filter(None, [partition])], dict[tuple[Texts, Key], Row]()
         for rows, texts in grid.find(by, wanted, ignore_case, names=names, extras=extras, where=member.where):
@@ -143,7 +144,8 @@ class Finder:
         table = next(each for each in self._scene.ids.tables if each.grid.place == member.grid.place)
         noted = {ticket: member.recall(ticket) for ticket in tickets}
         traits = {ticket: set(note.get("traits", ())) for ticket, note in noted.items()}
-        owners, taken, now = self._owners([p for p in self.people if p.ticket in tickets]), self._taken(), _now()
+        owners, taken = self._owners([p for p in self.people if p.ticket in tickets]), self._taken()
+        now = clock.now().isoformat()
         for record, at_home in table.residents(owners):
             for value in at_home:
                 for person in owners.get(value, ()):
@@ -218,10 +220,6 @@ def _joins_of(child: Member) -> str:
 def _texts(values: tuple[str | None, ...]) -> Texts | None:
     texts = tuple(comparable(value, False) for value in values if value)
     return texts if len(texts) == len(values) else None
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat()
 
 
 def as_note(keys: Collection[Key]) -> list[list[str]]:
