@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 from ebbtide.errors import DamageError
 from ebbtide.guards.matching import comparable
 from ebbtide.guards.people import Person
+from ebbtide.guards.recorded_ids import Ids, ids_of, refuse_changed
 from ebbtide.guards.vault import Contents, Vault, folder_of
 from ebbtide.ledger import Entry, Journal, Kind
 from ebbtide.policy.subjects import Subject
@@ -32,7 +33,7 @@ class Request:
     """What was decided about one person. Once it has begun, it cannot be cancelled.
 
     `tombstones` has the keyed digests of each identifier that had a known value. `scope` has the fingerprint of
-    each location's definition at acceptance.
+    each location's definition at acceptance. `ids` are as the tombstones were made; version 0.2.0 recorded none.
     """
 
     id: str
@@ -46,6 +47,7 @@ class Request:
     scope: dict[str, str] = field(repr=False)
     tombstones: dict[str, list[str]] = field(repr=False)
     idempotency_key: str | None = field(repr=False)
+    ids: Ids = field(default_factory=dict, repr=False)
     begun_at: datetime | None = None
     erased_at: datetime | None = None
     cancelled_at: datetime | None = None
@@ -76,12 +78,24 @@ class Register(Generic[RequestT]):
         self._digesters: dict[str, _Digester] = {}
         self._number = 0
         self._taken: set[str] = set()
+        self._is_checked = False
         self.catch_up()
 
     def refresh(self) -> bool:
         """Take in what other processes have decided; True if there was anything."""
         self.journal.sync()
-        return self.catch_up()
+        has_news = self.catch_up()
+        # The other process may have had another policy.
+        self.refuse_changed_ids()
+        return has_news
+
+    def refuse_changed_ids(self) -> None:
+        if not self._is_checked:
+            now = ids_of(self.subject)
+            for ticket in self.tickets.values():
+                if ticket.ids != now and not ticket.cancelled_at:
+                    refuse_changed(self.subject.name, ticket.ids, now, ticket.tombstones)
+            self._is_checked = True
 
     def catch_up(self) -> bool:
         """Like `refresh`, for a journal that has just been synced."""
@@ -92,6 +106,7 @@ class Register(Generic[RequestT]):
         for entry in news:
             self._take(entry, datetime.fromisoformat(entry.body.get("at", entry.at)))
             self._taken.add(entry.sha256)
+            self._is_checked = False
         self._number = number
         return bool(news)
 
@@ -153,10 +168,15 @@ class Register(Generic[RequestT]):
             shared: dict[str, Any] = {key: body[key] for key in ("by", "reason", "scope")}
             shared |= {key: datetime.fromisoformat(body[key]) for key in ("grace_ends", "deadline")}
             shared |= {"subject": self.subject.name, "journal_entry": entry.number, "accepted_at": at}
+            shared["ids"] = body.get("ids", {})
             for name, own in body["tickets"].items():
                 ticket = self._record(id=name, tombstones=own["tombstones"], idempotency_key=own.get("key"), **shared)
                 self.tickets.setdefault(name, ticket)
             return
+        if "ids" in body:
+            # An entry that names no ticket speaks for all. What a tombstone was made under never changes.
+            for ticket in (self.tickets[name] for name in body["tickets"] or self.tickets):
+                ticket.ids = body["ids"] | {name: was for name, was in ticket.ids.items() if name in ticket.tombstones}
         for ticket in (self.tickets[name] for name in body["tickets"]):
             if entry.kind == Kind.ERASURE_CANCELLED and not ticket.begun_at:
                 ticket.cancelled_at = at

@@ -20,6 +20,7 @@ from ebbtide.erasure.tickets.desk import Desk, signature
 from ebbtide.errors import PolicyError
 from ebbtide.guards.control import Control
 from ebbtide.guards.held_people import holds_on
+from ebbtide.guards.recorded_ids import ids_of
 from ebbtide.ledger import Kind
 from ebbtide.lifecycle.workspace import Workspace
 from ebbtide.policy.subjects import Subject
@@ -42,7 +43,7 @@ def preview(
 ) -> SubjectErasures:
     applicants = identify(workspace, subject, requests, options.max_matches)
     if journal := workspace.subject_journal(subject):
-        match_tickets(Book(subject, journal), applicants)
+        match_tickets(Book.open(workspace, subject), applicants)
     held = holds_on(journal, subject, [each.person for each in applicants]) if journal else {}
     screen(workspace, subject, applicants, options.allow_unknown)
     outcome = _answer(subject, applicants)
@@ -162,6 +163,7 @@ def _accept(desk: Desk, applicants: Sequence[Applicant], signed: dict[str, str |
         grace_ends=(subject.grace.after(at) if subject.grace else at).isoformat(),
         deadline=subject.deadline.after(at).isoformat(),
         scope=desk.scope,
+        ids=ids_of(subject),
         keys=book.keys.fingerprint,
         tickets={name: {"tombstones": each.tombstones, "key": key} for name, each in named.items()},
     )

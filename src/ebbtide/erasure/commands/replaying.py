@@ -17,6 +17,7 @@ from ebbtide.guards.cleared import marks_of
 from ebbtide.guards.control import Control
 from ebbtide.guards.erasures import person_of
 from ebbtide.guards.people import Person
+from ebbtide.guards.recorded_ids import ids_of
 from ebbtide.ledger import Kind
 from ebbtide.lifecycle.workspace import Workspace
 
@@ -134,6 +135,7 @@ def _reopen(book: Book, back: dict[str, _Return], by: str | None) -> None:
     book.append(
         Kind.ERASURE_REOPENED,
         by=by,
+        ids=ids_of(book.subject),
         tickets={name: each.tombstones for name, each in back.items()},
         spared={name: each.spared for name, each in back.items() if each.spared},
     )

@@ -9,6 +9,7 @@ from typing import Any, Self
 from ebbtide.erasure.locations.base import Retention, Status, Verdict
 from ebbtide.errors import PolicyError, UnapprovedError
 from ebbtide.guards.erasures import Register, Request, journal_name
+from ebbtide.guards.recorded_ids import ids_of
 from ebbtide.guards.renaming import refuse_renamed
 from ebbtide.ledger import Entry, Journal, Kind, Ledger
 from ebbtide.lifecycle.results import plain
@@ -111,7 +112,16 @@ class Book(Register[Ticket]):
         if workspace.writing:
             register(workspace.ledger, subject, journal)
         refuse_renamed(workspace.policy, book := cls(subject, journal), workspace.ledger)
+        if workspace.writing:
+            book._record_ids()
         return book
+
+    def _record_ids(self) -> None:
+        """Tickets of version 0.2.0 do not say how their tombstones were made, so the policy is taken at its word."""
+        ids, tickets = ids_of(self.subject), (ticket for ticket in self.tickets.values() if not ticket.cancelled_at)
+        if any(name in ticket.tombstones and name not in ticket.ids for ticket in tickets for name in ids):
+            # A kind that 0.2.0 can read. With no `archives` at all, it would vouch for every one.
+            self.append(Kind.ERASURE_CLOSED, tickets=[], archives={}, ids=ids)
 
     @classmethod
     def as_indexed(cls, subject: Subject, ledger: Ledger) -> Self:
