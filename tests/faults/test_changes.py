@@ -183,3 +183,18 @@ def test_writers_busy_with_old_rows_throughout_a_run_lose_no_write(project):
     )
     assert len(archived) == len(dict(archived))
     assert (ids(project), leftovers(project, LOG)) == (set(), [])
+
+
+@only("postgresql", "mysql")
+def test_damage_that_is_met_on_reading_a_changed_rows_chunk_back_is_recorded(project):
+    approved_log(project, rows=4, days=1)
+
+    def change_and_damage():
+        project.db.execute(f"UPDATE {LOG} SET status = 'new' WHERE id = 2")
+        (path,) = project.data_files(LOG)
+        path.write_bytes(path.read_bytes()[:-1])
+
+    with at("after", "commit journal purge_begun", change_and_damage):
+        run(project, code=5)
+    chunks = project.cli("status", "--chunks", "--json").json["streams"][LOG]["chunks"]
+    assert ([chunk["state"] for chunk in chunks], project.db.count(LOG)) == (["needs_recovery"], 4)

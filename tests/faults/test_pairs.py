@@ -1,6 +1,7 @@
 """Two deleting connections: the second commits only after the first, and leaves every trouble to it."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import pytest
@@ -8,7 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ebbtide import Ebbtide
-from ebbtide.errors import TransientError
+from ebbtide.errors import ContentionError, TransientError
+from ebbtide.sources import Session
 from tests.faults.killing import Killer, saved
 from tests.faults.pairs import deleting_connections, in_pairs
 from tests.faults.scenes import (
@@ -21,11 +23,13 @@ from tests.faults.scenes import (
     causes,
     drop_connections,
     ids,
+    journal_files,
     lose_state,
     run,
     second_host,
 )
 from tests.faults.steps import Step, at, watching
+from tests.guest.helpers import eventually
 from tests.support.databases import only
 
 pytestmark = only("mysql")
@@ -156,7 +160,7 @@ def test_a_first_transaction_that_waits_for_the_second_is_let_through(project, m
     def hook(step):
         if step[:2] == ("after", BEGUN) and not purging_thread:
             purging_thread.append(threading.current_thread())
-            project.db.execute(f"DELETE FROM {LOG} WHERE id = 2; SET GLOBAL innodb_max_purge_lag_wait = 0")
+            project.db.execute(f"DELETE FROM {LOG} WHERE id = 2")
         elif step[:2] == ("after", "source DELETE"):
             deleted.set()
         elif step.label == "source DELETE" and threading.current_thread() in purging_thread:
@@ -165,14 +169,6 @@ def test_a_first_transaction_that_waits_for_the_second_is_let_through(project, m
     with watching(hook):
         assert run(project)["retries"] == 0
     assert_round_trip(project, copy)
-
-
-def test_a_row_that_somebody_has_locked_just_past_the_purge_is_not_waited_for(project, monkeypatch):
-    approved_log(project, rows=8, days=2)
-    monkeypatch.setattr("ebbtide.sources.mysql.session.LOCK_TIMEOUT_SECONDS", 0)
-    with locked(project.db, 5):
-        assert run(project, "--before", "2020-01-02")["retries"] == 0
-    assert ids(project) == {5, 6, 7, 8}
 
 
 def test_whichever_rows_change_after_export_their_new_content_is_archived(project):
@@ -214,3 +210,55 @@ def test_a_hold_is_not_confirmed_while_the_second_transaction_is_under_way(proje
     with at("before", COMMIT, lambda: answers.append(other.add_hold("case", by="dana", reason="why", wait="1s")), 2):
         run(project)
     assert [problem.cause for problem in answers[0].streams[LOG].problems] == ["unconfirmed"]
+
+
+@pytest.mark.parametrize("nth", [1, 2])
+def test_a_hold_is_not_confirmed_while_a_commit_of_unknown_outcome_may_land(project, impatient, monkeypatch, nth):
+    """The client loses a connection as it sends COMMIT, which reaches the server only after `hold add` has ended."""
+    monkeypatch.setattr("ebbtide.guards.holds._LOOK_EVERY_SECONDS", 0.05)
+    approved_log(project, rows=4, days=1)
+    host, commit, commits, holding = second_host(project), Session.commit, [], []
+    other = Ebbtide(host.policy)
+
+    def hold(in_flight):
+        with in_flight:
+            answer = other.add_hold("case", by="dana", reason="why", wait="1s")
+            in_flight.commit()
+        return [problem.cause for problem in answer.streams[LOG].problems]
+
+    def lossy(session):
+        commits.append(session)
+        if len(commits) != nth:
+            return commit(session)
+        in_flight, session._connection = session._connection, project.db.connect()
+        session._connection.close()
+        holding.append(pool.submit(hold, in_flight))
+        eventually(lambda: any(b'"kind": "hold"' in path.read_bytes() for path in journal_files(project)))
+        raise TransientError("The connection failed.")
+
+    with ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(Session, "commit", lossy)
+        project.cli("run")
+    assert holding[0].result() == ["unconfirmed"]
+
+
+def test_after_a_kill_before_either_commit_the_seconds_rows_may_all_change(project, pair_killer):
+    approved_log(project, rows=4, days=1)
+    pair_killer.kill(project, Step("before", COMMIT), "run")
+    change(project, 3, 4)
+    copy = project.db.snapshot(LOG)
+    run(project)
+    assert_round_trip(project, copy)
+
+
+def test_a_checkpoint_that_meets_a_lock_ends_the_run(project, impatient, monkeypatch):
+    copy, tries = approved_log(project, rows=4, days=1), []
+
+    def busy(*_):
+        tries.append(True)
+        assert len(tries) < 50
+        raise ContentionError("The archive's table is locked.")
+
+    monkeypatch.setattr("ebbtide.lifecycle.purge.bookkeeping.keep_verified", busy)
+    assert causes(run(project, code=1)) == ["contention"]
+    assert project.db.difference(LOG, copy) == 0

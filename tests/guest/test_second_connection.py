@@ -13,6 +13,9 @@ from tests.support.project import make_log
 def _looking_each_time(monkeypatch):
     for name in ("_FIRST_LOOK_SECONDS", "_LOOK_EVERY_SECONDS"):
         monkeypatch.setattr(f"ebbtide.lifecycle.purge.following.{name}", 0)
+    # Earlier tests have left their own deletes to be cleaned up.
+    monkeypatch.setattr("ebbtide.sources.mysql.operations._LONGEST_HISTORY", 10**9)
+    monkeypatch.setattr("ebbtide.lifecycle.purge.following._PATIENCE_SECONDS", 30)
     with in_twos():
         yield
 
@@ -20,8 +23,6 @@ def _looking_each_time(monkeypatch):
 def connections_used(project, **source) -> int:
     db = project.db
     make_log(db, rows=10, days=1)
-    if db.dialect == "mysql":
-        db.execute("SET GLOBAL innodb_max_purge_lag_wait = 0")  # Returns once earlier deletes are cleaned up.
     project.write({"api_log": {}}, source=source)
     project.approve()
     with deleting_connections() as connections:

@@ -231,6 +231,11 @@ class Session(ABC):
         """A session never reconnects, so one that answers still holds its lock."""
         self.rows("SELECT 1")
 
+    def abandon(self) -> None:
+        """As `close`, while a second thread may be using it."""
+        with self._turn:
+            self.close()
+
     def assert_defined_as(self, table: Table) -> None:
         if self.signature(table.place) != table.signature:
             raise DefinitionChangedError(f"The definition of {table.name} changed while it was in use; run again.")

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -38,7 +39,8 @@ class Transaction:
 
 def delete_exported(session: Session, family: Family, batch: Batch) -> bool:
     """Delete exactly these rows and their children, if none has changed and none must stay. After False, roll back."""
-    table, keyed, reason = family.table, _keyed(session, family, batch.root), family.reason(session)
+    table, reason = family.table, family.reason(session)
+    keyed = _naming(session, table, batch.root, partial(family.unmoved, session))
     may_go = f"{keyed} AND {reason} = 0" if reason else keyed
     threads = [batch.parts[family.descendants.name]] if family.descendants else []
     at_stake = [each for rows in (batch.root, *threads) for each in family.at_stake(rows)]
@@ -60,11 +62,11 @@ def delete_exported(session: Session, family: Family, batch: Batch) -> bool:
     return deleted
 
 
-def _keyed(session: Session, family: Family, rows: pa.Table) -> str:
-    if session.locks_past_ranges and len(rows) > 1 and family.table.column(family.table.key[0]).is_integer:
-        # With the last row named apart, that is the one past the range, and no row of somebody else's is waited for.
-        return f"({family.unmoved(session, rows[:-1])} OR {family.unmoved(session, rows[-1:])})"
-    return family.unmoved(session, rows)
+def _naming(session: Session, table: Table, rows: pa.Table, name: Callable[[pa.Table], str]) -> str:
+    if session.locks_past_ranges and len(rows) > 1 and table.column(table.key[0]).is_integer:
+        # With the last row named apart, that is the one past the range, and not a row of somebody else's.
+        return f"({name(rows[:-1])} OR {name(rows[-1:])})"
+    return name(rows)
 
 
 def assert_definitions(session: Session, family: Family) -> None:
@@ -138,7 +140,9 @@ def _delete(session: Session, family: Family, member: Member, rows: pa.Table) ->
     undeclared = [key for key, _ in family.undeclared(member)]
     refilled = [key for key in table.referrers if key not in undeclared] if family.has_triggers else []
     strangers, children = (" OR ".join(referenced(session, table, k) for k in keys) for keys in (undeclared, refilled))
-    for keyed in session.in_statements(table, rows):
+    step = session.key_limit(table)
+    for start in range(0, len(rows), step):
+        keyed = _naming(session, table, rows.slice(start, step), partial(session.matching, table, table.key))
         if strangers and _any(session, table, keyed, strangers):
             return False
         if children and _any(session, table, keyed, children):

@@ -110,25 +110,31 @@ class Deleter:
     def _step(self, parts: Sequence[Part], may_retry: bool) -> bool:
         """One checkpoint, then a transaction for each part. False if a lock was in the first one's way."""
         job, transactions = self._job, [Transaction(rows) for rows, _ in parts]
-        run_first = partial((first := transactions[0]).run, job.deleter, job.family)
         for (_, places), doubt in zip(parts, DOUBTS, strict=False):
             self._marks.doubt(places, doubt)
         try:
             self._checkpoint(self._deleted)
             with job.gate.holds.step_under(self._holds):
-                self._follower.delete_behind(run_first, transactions[1]) if len(parts) > 1 else run_first()
+                unhindered = self._run(transactions, may_retry)
+        finally:
+            self._account_for(transactions)
+        if (first := transactions[0]).committed:
+            # Two at once means that nobody is writing, so each may take twice as long.
+            self._adapt(len(first.rows), first.seconds / len(parts))
+            job.notify()
+        return unhindered
+
+    def _run(self, transactions: Sequence[Transaction], may_retry: bool) -> bool:
+        job = self._job
+        run_first = partial(transactions[0].run, job.deleter, job.family)
+        try:
+            self._follower.delete_behind(run_first, transactions[1]) if len(transactions) > 1 else run_first()
         except ContentionError:
             if not may_retry or any(transaction.is_in_doubt for transaction in transactions):
                 raise
             job.outcome.retries += 1
             self._rows = max(1, self._rows // 2)
             return False
-        finally:
-            self._account_for(transactions)
-        if first.committed:
-            # Two at once means that nobody is writing, so each may take twice as long.
-            self._adapt(len(first.rows), first.seconds / len(parts))
-            job.notify()
         return True
 
     def _account_for(self, transactions: Sequence[Transaction]) -> None:

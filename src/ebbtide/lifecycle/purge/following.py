@@ -30,6 +30,7 @@ class Follower:
         self._connect = connect
         self._session: Session | None = None
         self._look_again_at = 0.0
+        self._rest_seconds = _REST_SECONDS
         # When the server last told how many rows had been written, and that number.
         self._written: tuple[float, int] | None = None
 
@@ -61,13 +62,13 @@ class Follower:
         try:
             self._session = self._connect()
             return self._session.follow(self._job.deleter, self._job.family.table)
-        except SourceError:
+        except EbbtideError:
             return False
 
     def _rest(self) -> None:
         if self._session:
             self._session.close()
-        self._session, self._look_again_at = None, time.monotonic() + _REST_SECONDS
+        self._session, self._look_again_at = None, time.monotonic() + self._rest_seconds
 
     def delete_behind(self, first: Callable[[], bool], second: Transaction) -> None:
         """`first` runs the first transaction, and tells whether it committed. Neither is under way on return."""
@@ -81,8 +82,13 @@ class Follower:
                     ended.set()
             running.result()
         finally:
+            if second.is_in_doubt:
+                # Or it would go on vouching, as to `hold add`, that nothing is under way.
+                self._job.deleter.abandon()
             if not second.committed:
                 self._rest()
+                # On some tables the two always get in each other's way.
+                self._rest_seconds *= 2
 
     def _run(self, transaction: Transaction, may_commit: Callable[[], bool]) -> None:
         assert self._session

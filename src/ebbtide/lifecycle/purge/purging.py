@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ebbtide.errors import BlockedError, IncompleteError
+from ebbtide.errors import BlockedError, DamageError, IncompleteError
 from ebbtide.guards.holds import Hold, HoldsChangedError
 from ebbtide.ledger import Chunk, Kind, State
 from ebbtide.ledger.marks import Mark, Marks
@@ -53,11 +53,14 @@ class Purger:
         if chunk is None:
             self._delete_unrecorded(None, batch, period=export.period.day.isoformat())
             return
-        marks = Marks.all(Mark.UNTOUCHED, len(batch))
-        stored = Stored(export.shed_bytes, cache(lambda: self._job.archive.read(chunk).batch))
-        latest, done = self._delete(
-            chunk, batch, pa.arange(0, len(batch)), marks, export.verified_at, stored if export.shed_bytes else None
-        )
+        archive, marks = self._job.archive, Marks.all(Mark.UNTOUCHED, len(batch))
+        stored = Stored(export.shed_bytes, cache(lambda: archive.read(chunk).batch)) if export.shed_bytes else None
+        try:
+            latest, done = self._delete(chunk, batch, pa.arange(0, len(batch)), marks, export.verified_at, stored)
+        except DamageError:
+            # Records it, if it is this chunk that is damaged.
+            bookkeeping.verify(self._job, archive.chunks[chunk.id])
+            raise
         if not done:
             del stored
             self.finish(latest)

@@ -25,10 +25,13 @@ class Verdict:
 
 def settle_doubt(marks: Marks, comparison: Comparison) -> None:
     """A transaction is all or nothing: if most of its rows are online just as they were, it never committed."""
+    rolled_back = False
     for doubt in DOUBTS:
         doubtful = pc.equal(marks.array(), int(doubt))
         unchanged, absent = (count(pc.and_(doubtful, mask)) for mask in (comparison.same, pc.is_null(comparison.at)))
-        marks.settle(committed=unchanged <= absent, only=doubt)
+        # The second of two commits only after the first, so its rows need not be intact to show that it did not.
+        rolled_back = unchanged > absent or (rolled_back and not absent)
+        marks.settle(committed=not rolled_back, only=doubt)
 
 
 def judge(archived: Contents, marks: Marks, comparison: Comparison, family: Family) -> Verdict:
