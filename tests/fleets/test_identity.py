@@ -85,6 +85,18 @@ def test_a_pattern_may_change_under_a_reader_but_not_its_address(fleet):
     assert fleet.rows("query", ALL) == [("a", "a", 8), ("b", "b", 8)]
 
 
+@only("postgresql", "mysql")
+def test_an_address_that_is_declared_as_a_replica_is_read_but_not_purged(project):
+    make_log(project.db, 6, 2, young=2)
+    project.write({"api_log": {}})
+    project.approve()
+    assert project.cli("run").code == 0
+    replica = project.db.url.replace("127.0.0.1", "localhost")
+    project.write({"api_log": {}}, {"url": replica, "throttle": {"replicas": [replica]}})
+    assert project.cli("query", "SELECT count(*) AS n FROM api_log", "--json").json["rows"] == [{"n": 8}]
+    assert project.cli("run").code == 3
+
+
 def remake(fleet, short):
     fleet.drop(short)
     return fleet.add(short, rows=0)

@@ -51,6 +51,12 @@ def points_elsewhere(policy: Policy, stream: Stream, journal: Journal) -> bool:
     return approved != address.identity
 
 
+def points_at_replica(policy: Policy, stream: Stream) -> bool:
+    """Whether the source's address is one that the policy also gives for a replica of it."""
+    place = policy.source_address(stream.source).identity.partition("#")[0]
+    return any(replica.identity == place for replica in policy.replica_addresses(stream.source))
+
+
 def require_approval(policy: Policy, stream: Stream, journal: Journal | None) -> None:
     if stream.exception and stream is not stream.standing and policy.today > stream.exception.until:
         raise UnapprovedError(f"The exception for {stream.name} ended after this command began; run it again.")

@@ -15,7 +15,7 @@ from ebbtide.archive.archive import attempt_of
 from ebbtide.archive.index import ChunkIndex
 from ebbtide.archive.manifest import Part
 from ebbtide.errors import MissingObjectError, StoreError, UnapprovedError
-from ebbtide.guards.approvals import points_elsewhere
+from ebbtide.guards.approvals import points_at_replica, points_elsewhere
 from ebbtide.ledger import Chunk, Kind
 from ebbtide.ledger.journal import store_id
 from ebbtide.lifecycle.workspace import LEDGER_FILE, Workspace
@@ -117,7 +117,8 @@ class Shelf:
         name, head = archive.stream.name, (archive.journal.id, archive.journal.number)
         if self._approved_at.get(name) == head:
             return
-        if not points_elsewhere(self.policy, archive.stream, archive.journal):
+        policy, stream = self.policy, archive.stream
+        if not points_elsewhere(policy, stream, archive.journal) or points_at_replica(policy, stream):
             self._approved_at[name] = head
         elif self.chunks(archive, None):
             raise UnapprovedError(
