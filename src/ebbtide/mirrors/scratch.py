@@ -11,6 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from ebbtide.errors import EbbtideError, PolicyError
+from ebbtide.interrupting import each_interruptibly, interruptibly
 from ebbtide.sources.arrays import flat
 
 _MOST_THREADS = 4
@@ -77,11 +78,11 @@ class Scratch:
     def run(self, sql: str, given: pa.Table | None = None) -> list[tuple[Any, ...]]:
         """The SQL finds these rows under the name `given`."""
         with self._cursor(given) as cursor:
-            return cursor.execute(sql).fetchall()
+            return interruptibly(lambda: cursor.execute(sql).fetchall(), cursor.interrupt)
 
     def batches(self, sql: str) -> Iterator[pa.Table]:
         with self._cursor() as cursor:
-            for batch in cursor.sql(sql).to_arrow_reader(_BATCH_ROWS):
+            for batch in each_interruptibly(lambda: cursor.sql(sql).to_arrow_reader(_BATCH_ROWS), cursor.interrupt):
                 yield pa.Table.from_batches([batch])
 
     def test(self, condition: str, rows: pa.Table, table: str) -> pa.Array:
@@ -89,7 +90,7 @@ class Scratch:
         try:
             with self._cursor(rows) as cursor:
                 answer = cursor.table("given").select(duckdb.SQLExpression(condition).cast("BOOLEAN"))
-                passed = flat(answer.to_arrow_table().column(0)).fill_null(False)
+                passed = flat(interruptibly(answer.to_arrow_table, cursor.interrupt).column(0)).fill_null(False)
         except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
             reason = " ".join(str(error).partition("\n\nLINE")[0].partition("Candidate")[0].split())[:300].rstrip(".!")
             raise PolicyError(f"The filter on {table} does not work ({reason}); write it in DuckDB's SQL.") from None

@@ -3,16 +3,19 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import duckdb
 import pyarrow as pa
 
 from ebbtide.errors import EbbtideError, PolicyError
+from ebbtide.interrupting import each_interruptibly, interruptibly
 from ebbtide.query.spill import Feed, Spill
 from ebbtide.sources.tables import RESERVED
+
+T = TypeVar("T")
 
 _MOST_THREADS = 8
 _MEGABYTES_A_THREAD = 128
@@ -80,17 +83,16 @@ class Engine:
         self.run("SET lock_configuration = true")
 
     def run(self, sql: str) -> None:
-        with self._translated():
-            self._connection.execute(sql)
+        self._call(lambda: self._connection.execute(sql))
 
     def value(self, sql: str) -> Any:
-        with self._translated():
-            return self._connection.execute(sql).fetchall()[0][0]
+        return self._call(lambda: self._connection.execute(sql).fetchall()[0][0])
 
     def feed(self, feed: Feed) -> str:
         """Gives the name under which SQL finds it."""
         self._feeds.append(feed)
-        self._connection.register(name := f"{RESERVED}{len(self._feeds)}", feed)
+        name = f"{RESERVED}{len(self._feeds)}"
+        self._call(lambda: self._connection.register(name, feed))
         return name
 
     @property
@@ -104,20 +106,29 @@ class Engine:
         return len(self._feeds)
 
     def batches(self, sql: str) -> Iterator[pa.RecordBatch]:
+        connection = self._connection
         with self._translated():
-            yield from self._connection.sql(sql).to_arrow_reader(_BATCH_ROWS)
+            yield from each_interruptibly(
+                lambda: connection.sql(sql).to_arrow_reader(_BATCH_ROWS), connection.interrupt
+            )
 
     def collect(self, sql: str) -> Spill:
+        return self._call(lambda: self._collect(sql))
+
+    def _collect(self, sql: str) -> Spill:
+        rows = self._connection.sql(sql)
+        names, as_text = distinct(rows.columns), [str(kind) in _NOT_IN_ARROW for kind in rows.types]
+        if any(as_text):
+            rows = rows.project(", ".join(f"#{n}{'::VARCHAR' * text}" for n, text in enumerate(as_text, 1)))
+        reader = rows.to_arrow_reader(_BATCH_ROWS)
+        spill = Spill(pa.schema(zip(names, reader.schema.types, strict=True)))
+        for batch in reader:
+            spill.add(batch.rename_columns(names))
+        return spill
+
+    def _call(self, call: Callable[[], T]) -> T:
         with self._translated():
-            rows = self._connection.sql(sql)
-            names, as_text = distinct(rows.columns), [str(kind) in _NOT_IN_ARROW for kind in rows.types]
-            if any(as_text):
-                rows = rows.project(", ".join(f"#{n}{'::VARCHAR' * text}" for n, text in enumerate(as_text, 1)))
-            reader = rows.to_arrow_reader(_BATCH_ROWS)
-            spill = Spill(pa.schema(zip(names, reader.schema.types, strict=True)))
-            for batch in reader:
-                spill.add(batch.rename_columns(names))
-            return spill
+            return interruptibly(call, self._connection.interrupt)
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -134,11 +145,6 @@ class Engine:
                     "free some space, or set TMPDIR to another folder."
                 ) from None
             raise _explained(str(error)) from None
-        except RuntimeError as error:
-            # DuckDB's word for Ctrl-C.
-            if str(error) == "Query interrupted":
-                raise KeyboardInterrupt from None
-            raise
 
 
 class ExecutionError(EbbtideError):
