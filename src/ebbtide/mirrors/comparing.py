@@ -199,6 +199,10 @@ class Comparison:
             windows[period][kind] += count
         return dict(windows)
 
+    def as_compared(self, rows: pa.Table) -> pa.Array:
+        """After a run without sifting: the positions of the old side's rows that its verdicts hold for."""
+        return self._pairing.as_judged(OLD, rows, self._keys(OLD, rows))
+
     def count(self, span: Span) -> int:
         return int(self.scratch.run(f"SELECT count(*) FROM {self._counted} WHERE {span.sql}")[0][0])
 

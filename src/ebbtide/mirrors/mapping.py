@@ -21,6 +21,12 @@ OLD, NEW = 0, 1
 NO_TIME = -(2**61)
 
 
+def named_in(where: str | None, table: Definition) -> list[str]:
+    """At least the columns that the filter names."""
+    written = (where or "").lower().replace('""', '"')
+    return [name for name in table.names if name.lower() in written]
+
+
 @dataclass(frozen=True)
 class Shape:
     """One table's part in a mapping. The first `identifying` of its `fields` say which event a row is."""
@@ -34,9 +40,7 @@ class Shape:
 
     @cached_property
     def filtered(self) -> list[str]:
-        """At least the columns that the filter names."""
-        written = (self.where or "").lower().replace('""', '"')
-        return [name for name in self.table.names if name.lower() in written]
+        return named_in(self.where, self.table)
 
     @cached_property
     def names(self) -> list[str]:

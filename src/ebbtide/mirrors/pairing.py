@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from ebbtide.mirrors import values
 from ebbtide.mirrors.mapping import NEW, OLD, Mapping
 from ebbtide.mirrors.scratch import Scratch
-from ebbtide.sources.arrays import repeat
+from ebbtide.sources.arrays import repeat, true_positions
 
 KINDS = MISSING, EXTRA, DIFFERENT, DUPLICATE = "missing", "extra", "different", "duplicate"
 # In place of missing or different, for an event of someone who was erased.
@@ -20,6 +20,7 @@ ERASED = "erased"
 _VERDICTS = pa.schema({"side": pa.int8(), "n": pa.int64(), "t": pa.int64(), "kind": pa.string(), "partner": pa.int64()})
 _VERDICTS_A_STATEMENT = 50_000
 _BYTES_A_STATEMENT = 2 << 20
+_DIGESTED = "SELECT * REPLACE (md5_number(event) AS event, md5_number(content) AS content) FROM given"
 
 # With an id, the first row of each side that has an equal on the other, or else its first, stands for the event.
 _BY_ID = """
@@ -73,8 +74,25 @@ class Pairing:
 
     def add(self, side: int, rows: pa.Table, more: dict[str, pa.Array] | None = None) -> None:
         """Into the table `side0` or `side1`, with `more` columns. Rows that the filter leaves out are not `wanted`."""
-        shape, first = (self._mapping.old, self._mapping.new)[side], self._added[side]
-        spelled, self._added[side] = shape.canonical(rows), first + len(rows)
+        self._waiting[side].append(self._described(side, rows, self._added[side], more or {}))
+        self._added[side] += len(rows)
+        if sum(each.nbytes for each in self._waiting[side]) >= _BYTES_A_STATEMENT:
+            self.flush(side)
+
+    def as_judged(self, side: int, rows: pa.Table, keys: dict[str, pa.Array]) -> pa.Array:
+        """The positions of the rows that were judged just as they are here, or that the filter leaves out."""
+        given = self._described(side, rows, 0, keys)
+        first, last = pc.min_max(given["t"]).as_py().values()
+        judged = f"FROM side{side} WHERE wanted AND t BETWEEN {first} AND {last}"
+        same = " AND ".join(f"a.{name} IS NOT DISTINCT FROM b.{name}" for name in [*keys, "t", "event", "content"])
+        changed = self._scratch.run(
+            f"SELECT a.n FROM ({_DIGESTED} WHERE wanted) a ANTI JOIN ({judged}) b ON {same}", given
+        )
+        return true_positions(pc.invert(pc.is_in(given["n"], pa.array([n for (n,) in changed], pa.int64()))))
+
+    def _described(self, side: int, rows: pa.Table, first: int, more: dict[str, pa.Array]) -> pa.Table:
+        shape = (self._mapping.old, self._mapping.new)[side]
+        spelled = shape.canonical(rows)
         event, content = (
             values.line(part, len(rows)) for part in (spelled[: shape.identifying], spelled[shape.identifying :])
         )
@@ -89,16 +107,13 @@ class Pairing:
             "has_id": has_id,
             "wanted": shape.passes(rows, self._scratch),
         }
-        self._waiting[side].append(pa.table(given | (more or {})))
-        if sum(each.nbytes for each in self._waiting[side]) >= _BYTES_A_STATEMENT:
-            self.flush(side)
+        return pa.table(given | more)
 
     def flush(self, side: int) -> None:
         """Small additions wait for each other, since a statement costs as much as thousands of rows."""
         if waiting := self._waiting[side]:
-            select = "SELECT * REPLACE (md5_number(event) AS event, md5_number(content) AS content) FROM given"
             verb = f"INSERT INTO side{side}" if self._written[side] else f"CREATE OR REPLACE TABLE side{side} AS"
-            self._scratch.run(f"{verb} {select}", pa.concat_tables(waiting, promote_options="permissive"))
+            self._scratch.run(f"{verb} {_DIGESTED}", pa.concat_tables(waiting, promote_options="permissive"))
             self._written[side] = self._added[side]
             waiting.clear()
 

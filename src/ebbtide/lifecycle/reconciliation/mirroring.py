@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property
 
+import pyarrow as pa
+
 from ebbtide.archive import Archive
-from ebbtide.errors import BlockedError, RefusedError
+from ebbtide.errors import BlockedError, DefinitionChangedError, RefusedError
 from ebbtide.guards.admission import bind
 from ebbtide.lifecycle.workspace import Workspace
 from ebbtide.mirrors.comparing import Comparison
@@ -18,6 +20,7 @@ from ebbtide.mirrors.scratch import Scratch
 from ebbtide.mirrors.sides import Side, Span
 from ebbtide.policy import Stream
 from ebbtide.policy.streams import Mirror
+from ebbtide.sources.tables import Table
 
 
 @contextmanager
@@ -117,7 +120,7 @@ class MirrorGate:
             with opened(workspace, stream, stream.mirror_of, self.wait, scratch) as comparison:
                 # Rows are deleted on this answer, so no server's short digest stands in for them.
                 self._unreconciled = _reasons(workspace, comparison, period, self.end or following, sifting=False)
-            self._compared_before = self.end or following
+            self._compared_before, self._latest = self.end or following, comparison
         if not (reasons := self._unreconciled.get(period)):
             return None
         true, counts = stream.mirror_of.stream, ", ".join(f"{count:,} {kind}" for kind, count in reasons.items())
@@ -126,3 +129,9 @@ class MirrorGate:
             f"{period} does not reconcile with {true} ({counts}), so that period of {stream.name} and later ones stay "
             f"online; see `ebbtide reconcile {stream.name} {true} --from {period} --to {last}`."
         )
+
+    def as_compared(self, table: Table, rows: pa.Table) -> pa.Array:
+        """The positions of those rows, of the period last asked about, that are just as they were compared."""
+        if table.signature != self._latest.sides[OLD].table.signature:
+            raise DefinitionChangedError(f"The definition of {table.name} changed while it was in use; run again.")
+        return self._latest.as_compared(rows)

@@ -37,6 +37,10 @@ class Lane:
         self.job = job
         with during("admit", job.stream.name), job.gate.holds.step() as holds:
             job.family = under_holds(holds, job.archive, job.family, job.reader)
+            if job.stream.mirror_of and not job.stream.archive:
+                from ebbtide.lifecycle.reconciliation.unarchived import with_compared_columns
+
+                job.family = with_compared_columns(job)
         self.purger = Purger(job, connect, holds)
         self.blocked: BlockedError | None = None
         self._spill_folder = spill_folder
@@ -58,6 +62,11 @@ class Lane:
         self._passed: date | None = None
         self._online, self._counted_before = {}, date.min
         self._mirror = _gate_of_mirror(job, stack) if job.stream.mirror_of else None
+        self._purge = self.purger.purge
+        if self._mirror and not job.stream.archive:
+            from ebbtide.lifecycle.reconciliation.unarchived import ComparedPurger
+
+            self._purge = ComparedPurger(job, self.purger, self._mirror).purge
         horizon = max(job.cutoff, self._reached or job.cutoff)
         self._survey = Survey(
             *(job.stream, job.calendar, job.family, job.reader, job.archive, job.cutoff, horizon),
@@ -106,7 +115,7 @@ class Lane:
                     for chunk in item.revisit:
                         self.take(chunk, period)
                 elif self.clear_to_purge(period):
-                    self.purger.purge(item) if isinstance(item, Export) else self.purger.finish(item)
+                    self._purge(item) if isinstance(item, Export) else self.purger.finish(item)
         except BlockedError as error:
             # It may come from an earlier period, whose rows were waiting for their partition.
             self._passed = None
