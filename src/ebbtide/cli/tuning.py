@@ -7,8 +7,10 @@ from contextlib import suppress
 
 # glibc's numbers for the options of `mallopt`.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
-# Twice this is room for one stream's chunks at the default size.
-_HALF_HEAP = 31 << 20
+# Just under the most that glibc will take from its heap at once.
+_BLOCK_BYTES = 31 << 20
+# Room for one stream's chunks at the default size.
+_HEAP_BLOCKS = 3
 
 
 def tune(command: str | None) -> None:
@@ -18,7 +20,7 @@ def tune(command: str | None) -> None:
     # Looking for them opens a file of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Freeing one large block teaches glibc to keep such blocks for reuse, instead of mapping each anew.
-    bytes(31 << 20)
+    bytes(_BLOCK_BYTES)
     if command == "run":
         _fix_heap()
 
@@ -34,7 +36,7 @@ def _fix_heap() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         if mallopt(_ARENA_MAX, 1) and mallopt(_TRIM_THRESHOLD, 256 << 20) and mallopt(_MMAP_THRESHOLD, 32 << 20):
             # Never written to, so it takes no memory until it is used.
-            room = bytes(_HALF_HEAP), bytes(_HALF_HEAP)
+            room = [bytes(_BLOCK_BYTES) for _ in range(_HEAP_BLOCKS)]
             del room
             mallopt(_MMAP_THRESHOLD, 256 << 10)
             os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
