@@ -1,14 +1,16 @@
-"""How many rows the server reads, by its own counters."""
+"""How many rows the server reads, by its own counters, and what a connection costs the client."""
 
+import gc
 import ssl
+import tracemalloc
 from datetime import datetime, timedelta
 
 import pytest
 
 from ebbtide.lifecycle.export import spool, surveying
 from ebbtide.sources import listing
-from ebbtide.sources.base import Session
-from tests.sources.trips import TIME, declare, periods, succeed
+from ebbtide.sources.base import Select, Session
+from tests.sources.trips import TIME, connected, declare, periods, succeed
 from tests.support.databases import only
 from tests.support.project import make_log
 
@@ -157,3 +159,27 @@ def test_scattered_keys_are_found_by_their_times_not_by_a_scan_for_each_chunk(db
     # Each row is listed, exported and deleted; a second pass finds the dead entries.
     assert cost_of_run(db, project) < 6 * 14_400
     assert (db.count("t"), len(project.archived("s"))) == (0, 14_400)
+
+
+@pytest.mark.parametrize("way", ["rows", "read"])
+def test_a_connection_keeps_no_list_of_keys_that_it_has_sent(project, db, way):
+    make_scattered(db, young=0)
+    padding = "x" * 100_000
+    with connected(project) as session:
+        table = session.describe(session.find("t"))
+
+        def found(key: int) -> int:
+            tail = f"FROM t WHERE id = {key} AND '{padding}' <> ''"
+            if way == "rows":
+                return len(session.rows(f"SELECT id {tail}"))
+            return len(session.read(Select(table, session.picks(table, ["id"]), tail)))
+
+        assert found(0) == 1
+        tracemalloc.start()
+        try:
+            assert sum(map(found, range(1, 41))) == 40
+            gc.collect()
+            kept = tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+    assert kept < 10 * len(padding)

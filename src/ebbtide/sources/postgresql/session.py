@@ -69,7 +69,7 @@ class Connection(Session):
         except psycopg.Error:
             raise PolicyError("The source's URL is not one that PostgreSQL accepts; check its options.") from None
         with self.translated():
-            self._connection = psycopg.connect(conninfo, autocommit=True, prepare_threshold=2)
+            self._connection = psycopg.connect(conninfo, autocommit=True)
         try:
             if self._connection.info.server_version < _OLDEST_VERSION * 10_000:
                 raise RefusedError(f"Ebbtide needs PostgreSQL {_OLDEST_VERSION} or later; upgrade the server.")
@@ -92,9 +92,14 @@ class Connection(Session):
     def translated(self) -> AbstractContextManager[None]:
         return errors.translated()
 
-    def _send(self, sql: str) -> tuple[list[tuple[Any, ...]], int]:
+    def _cursor(self, sql: str, may_recur: bool) -> psycopg.Cursor[Any]:
+        # With any threshold psycopg keeps its last hundred statements, lists of keys and all, even unprepared ones.
+        self._connection.prepare_threshold = 2 if may_recur else None
         # Binary results need the extended protocol, which also takes only one statement at a time.
-        cursor = self._connection.execute(sql.encode(), binary=True, prepare=None if len(sql) < 4096 else False)
+        return self._connection.execute(sql.encode(), binary=True)
+
+    def _send(self, sql: str) -> tuple[list[tuple[Any, ...]], int]:
+        cursor = self._cursor(sql, may_recur=len(sql) < 4096)
         return cursor.fetchall() if cursor.description else [], cursor.rowcount
 
     def assert_alive(self) -> None:
@@ -171,7 +176,7 @@ class Connection(Session):
     def _undecoded(self, sql: str) -> list[bytes | None]:
         """A query's one row, as the server sent it."""
         with self._turn, self.translated():
-            result = self._connection.execute(sql.encode(), binary=True, prepare=False).pgresult
+            result = self._cursor(sql, may_recur=False).pgresult
         assert result
         return [result.get_value(0, place) for place in range(result.nfields)]
 
