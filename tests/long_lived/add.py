@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from shutil import rmtree
 
-from tests.long_lived.story import Shop, write_hard_values
+from tests.long_lived.story import Shop, write_hard_values, write_pair, write_tenants
 from tests.support.databases import Database, fresh_database
 from tests.support.servers import start_mysql, start_postgresql
 
@@ -37,7 +37,10 @@ def _product_of(commit: str):
         yield Path(ebbtide.__file__).parent
 
 
-def _write(has_erasure: bool) -> dict:
+def _write(product: Path) -> dict:
+    has_erasure = (product / "erasure/receipts").exists()
+    has_pairs = (product / "lifecycle/purge/following.py").exists()
+    has_serials = has_erasure and "serials" in (product / "lifecycle/roster.py").read_text()
     shop = Shop(PLACE / "shop")
     if has_erasure:
         from ebbtide.keys import create_keys
@@ -53,6 +56,11 @@ def _write(has_erasure: bool) -> dict:
     for start in (start_postgresql, start_mysql):
         with start() as server, fresh_database(server) as db:
             write_hard_values(PLACE / db.dialect, db)
+            if db.dialect == "postgresql" and has_serials:
+                shop.facts["serials"] = write_tenants(PLACE / "tenants", db)
+            if db.dialect == "mysql" and has_pairs:
+                write_pair(PLACE / "pair", db)
+                shop.facts["pair"] = True
     return shop.facts | {"rows": shop.rows}
 
 
@@ -79,7 +87,7 @@ def add(name: str, commit: str) -> None:
     PLACE.mkdir()
     try:
         with _product_of(commit) as product:
-            facts = _write(has_erasure=(product / "erasure/receipts").exists())
+            facts = _write(product)
         target.write_bytes(_packed())
     finally:
         rmtree(PLACE)

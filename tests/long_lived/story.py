@@ -10,7 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from tests.faults.steps import Step, watching
+from tests.faults.steps import Step, at, watching
 from tests.support.databases import Database
 from tests.support.hard_values import make_hard_values
 from tests.support.project import Project
@@ -18,6 +18,7 @@ from tests.support.project import Project
 FORMS = ("parquet", "jsonl", "csv", "table")
 WHO = ("--by", "dana", "--reason", "fixture")
 HOST = "host.example"
+TENANTS = ("tenant_a", "tenant_b")
 
 
 def do(project: Project, *args, code: int = 0) -> dict:
@@ -65,6 +66,57 @@ def _interrupt(folder: Path, stream: str, number: int) -> None:
     first = threading.Lock()
     with patch("ebbtide.lifecycle.purge.deleting._FIRST_ROWS", 2), watching(hook):
         do(project, "run", stream, code=3)
+
+
+def _kill_between_two_commits(folder: Path) -> None:
+    from tests.faults.pairs import in_pairs  # Only once the commit's own code is on the path.
+
+    with in_pairs(), at("before", "source COMMIT", lambda: os.kill(os.getpid(), signal.SIGKILL), nth=2):
+        do(Project(folder, None), "run")
+
+
+def _approved_log(folder: Path, db: Database, source: dict, tables: str) -> Project:
+    project = Project(folder, db)
+    (folder / "tables.sql").write_text(tables, "utf-8")
+    db.execute(tables)
+    project.write({"log": {}}, source={"url": "${APP_URL}"} | source)
+    do(project, "approve", *WHO)
+    return project
+
+
+def _log(name: str, body: str) -> str:
+    rows = ", ".join(f"({n}, '2020-01-01 0{n}:00:00', '{body}')" for n in range(1, 5))
+    columns = "id integer PRIMARY KEY, created_at timestamp NOT NULL DEFAULT '2000-01-01', body text"
+    return f"CREATE TABLE {name} ({columns});\nINSERT INTO {name} VALUES {rows};\n"
+
+
+def write_pair(folder: Path, db: Database) -> None:
+    """MariaDB: rows 1 and 2 are in the first connection's doubt, and 3 and 4 in the second's."""
+    with patch.dict(os.environ, APP_URL=db.url):
+        _approved_log(folder, db, {}, _log("log", "first"))
+        run = multiprocessing.get_context("spawn").Process(target=_kill_between_two_commits, args=(folder,))
+        run.start()
+        run.join()
+    assert (run.exitcode, db.rows("SELECT id FROM log ORDER BY id")) == (-signal.SIGKILL, [(3,), (4,)])
+
+
+def schema_numbers(db: Database) -> dict[str, str]:
+    return dict(
+        db.rows(
+            "SELECT nspname::text, concat(system_identifier, '.', d.oid, '/', n.oid) "
+            "FROM pg_namespace n, pg_database d, pg_control_system() "
+            "WHERE datname = current_database() AND nspname ~ '^tenant_'"
+        )
+    )
+
+
+def write_tenants(folder: Path, db: Database) -> dict[str, str]:
+    """PostgreSQL: two schemas of a pattern, both purged. Gives the numbers that they had."""
+    tables = "".join(f"CREATE SCHEMA {name};\n{_log(f'{name}.log', name)}" for name in TENANTS)
+    with patch.dict(os.environ, APP_URL=db.url):
+        do(_approved_log(folder, db, {"schemas": "tenant_*"}, tables), "run")
+    assert not any(db.value(f"SELECT count(*) FROM {name}.log") for name in TENANTS)
+    return schema_numbers(db)
 
 
 class Shop:
