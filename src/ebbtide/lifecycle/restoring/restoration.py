@@ -14,6 +14,7 @@ from ebbtide.archive import Archive, Contents, catching_up
 from ebbtide.archive.publishing import Publisher
 from ebbtide.errors import DamageError, EbbtideError, Exit, PolicyError, StoppedError, UnapprovedError
 from ebbtide.guards.admission import bind
+from ebbtide.guards.approvals import points_elsewhere
 from ebbtide.guards.control import Control
 from ebbtide.guards.holds import HoldWatch
 from ebbtide.guards.pins import pin
@@ -58,10 +59,11 @@ def restore(
     with outcome.recording(), ExitStack() as stack:
         if not (archive := workspace.archive(stream)):
             raise PolicyError(f"There is no store for {name} to restore from; check its URL, and that it is mounted.")
-        if options.execute and workspace.policy.has_moved(stream):
+        policy = workspace.policy
+        if options.execute and (policy.has_moved(stream) or points_elsewhere(policy, stream, archive.journal)):
             raise UnapprovedError(
-                f"The URL of {name} points at another database than the one that its rows came from; "
-                f"correct it or, if the shard has moved, run `ebbtide approve {name}`."
+                f"The URL of {name} is not the approved one, so its rows could go into another database; "
+                f"correct it or, if the database has moved, run `ebbtide approve {name}`."
             )
         try:
             _Restoration(workspace, archive, selection, options, control, outcome, stack).run()
