@@ -55,7 +55,7 @@ class Gate:
     ) -> None:
         self._stream = stream.name
         self._journal = journal
-        self._control = control
+        self.control = control
         self._report = report
         self._shared = throttle is not None
         self._throttle = throttle or SourceThrottle(policy, stream.source)
@@ -75,20 +75,20 @@ class Gate:
 
     def refuse_idle_start(self) -> None:
         """Before connecting: a run with no deadline does not begin by waiting for a person, or for the window."""
-        if self._pause and self._control.seconds_left is None:
+        if self._pause and self.control.seconds_left is None:
             raise PausedError(f"Paused: {self._pause}; run `ebbtide resume {self._stream}` to let runs go on.")
         self._window()
 
     def wait(self, rows: int = 0) -> None:
         """Return when the source may be read, and this many rows deleted; or raise `StoppedError`."""
         if seconds := self._throttle.reserve(rows):
-            self._control.sleep(seconds, "keeping to rows_per_second")
+            self.control.sleep(seconds, "keeping to rows_per_second")
         # One thread sits a pause out and the others queue behind it, so they all end the same way.
         with self._turn:
             if self._ended:
                 raise copy(self._ended)
             try:
-                self._control.check()
+                self.control.check()
                 self._sit_out()
             except StoppedError as error:
                 self._ended = copy(error)
@@ -107,7 +107,7 @@ class Gate:
                 if gist != told or time.monotonic() - told_at > _REMIND_SECONDS:
                     told, told_at = gist, time.monotonic()
                     self._report(reason)
-                self._control.sleep(throttling.POLL_SECONDS, f"paused: {reason}")
+                self.control.sleep(throttling.POLL_SECONDS, f"paused: {reason}")
                 if self._by_hand() and self._in_the_way():
                     raise GaveWayError(f"Paused: {reason}.")
         finally:
@@ -120,13 +120,13 @@ class Gate:
             return self._bearable(str(pause), began)
         if closed := self._window():
             return closed
-        strain = self._throttle.strain(self._control)
+        strain = self._throttle.strain(self.control)
         # Counted for the source, or each of its streams in turn would wait as long again.
         return strain and self._bearable(strain, self._throttle.strained_since)
 
     def _bearable(self, reason: str, since: float) -> str:
         longest = self._throttle.settings.max_pause
-        if self._control.seconds_left is None and time.monotonic() - since >= longest.seconds:
+        if self.control.seconds_left is None and time.monotonic() - since >= longest.seconds:
             raise PausedError(f"Paused for {longest} (max_pause): {reason}; the next run goes on from here.")
         return reason
 
@@ -134,7 +134,7 @@ class Gate:
         if not (closed := self._throttle.closed_window()):
             return None
         reason, opens_in = closed
-        if opens_in >= (self._control.seconds_left or 0):
+        if opens_in >= (self.control.seconds_left or 0):
             raise PausedError(f"Paused: {reason}; run inside it, or with a --max-time that reaches it.")
         return reason
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from typing import Generic, TypeVar
 
+from ebbtide.interrupting import LOOK_EVERY_SECONDS, for_another_thread
+
 T = TypeVar("T")
 
 
@@ -40,7 +42,8 @@ class _Channel(Generic[T]):
 
     def __next__(self) -> T:
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._ended)
+            while not (self._waiting or self._ended):
+                self._changed.wait(LOOK_EVERY_SECONDS)
             if not self._waiting:
                 raise self._failure or StopIteration
             self._changed.notify_all()
@@ -59,11 +62,12 @@ def ahead(items: Generator[T, None, None], share: Callable[[T], float] = lambda 
 
     A failure arrives after the items that came before it. Leaving waits until the stage has stopped.
     """
-    channel = _Channel(share)
-    thread = threading.Thread(target=channel.fill, args=(items,), daemon=True)
+    channel, abandoned = _Channel(share), threading.Event()
+    thread = threading.Thread(target=for_another_thread(lambda: channel.fill(items), abandoned), daemon=True)
     thread.start()
     try:
         yield channel
     finally:
+        abandoned.set()
         channel.abandon()
         thread.join()

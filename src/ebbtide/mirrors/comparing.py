@@ -3,7 +3,8 @@
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import date
 from functools import partial
 from itertools import groupby
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ebbtide.errors import MissingObjectError
+from ebbtide.interrupting import for_another_thread, result_of
 from ebbtide.ledger import Chunk
 from ebbtide.mirrors.mapping import NEW, NO_TIME, OLD, Mapping
 from ebbtide.mirrors.pairing import Pairing, unsettled_events
@@ -30,6 +32,17 @@ _ONLINE = 2**31
 # Every zone's days begin on one of these.
 _QUARTER_HOUR = 900_000_000
 _MOST_TRIES = 4
+
+
+@contextmanager
+def _second_thread() -> Iterator[Callable[[Callable[[], None]], Future[None]]]:
+    """Leaving waits for its work, but not for the rest of a long statement."""
+    abandoned = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            yield lambda work: thread.submit(for_another_thread(work, abandoned))
+        finally:
+            abandoned.set()
 
 
 class Comparison:
@@ -76,10 +89,10 @@ class Comparison:
                 self._failed.set()
                 raise
 
-        with ThreadPoolExecutor(1) as thread:
-            other = thread.submit(guarded, NEW)
+        with _second_thread() as submit:
+            other = submit(partial(guarded, NEW))
             guarded(OLD)
-            other.result()
+            result_of(other)
 
     def _keys(self, number: int, rows: pa.Table) -> dict[str, pa.Array]:
         if self._failed.is_set():
@@ -175,12 +188,12 @@ class Comparison:
             self.scratch.run(f"INSERT INTO digests{number} FROM given", pa.table(given))
 
         # The server is asked for the next page while this one is put away.
-        with ThreadPoolExecutor(1) as thread:
-            kept = thread.submit(lambda: None)
+        with _second_thread() as submit:
+            kept = submit(lambda: None)
             for rows in side.online(span, [*side.family.identity, *shape.filtered], picks):
-                kept.result()
-                kept = thread.submit(keep, rows)
-            kept.result()
+                result_of(kept)
+                kept = submit(partial(keep, rows))
+            result_of(kept)
 
     def windows(self, span: Span, calendar: Calendar) -> dict[date | None, Counter[str]]:
         """For each period, oldest first: each side's rows, and the verdicts by kind. None is for rows with no time."""

@@ -24,6 +24,7 @@ from ebbtide.guards.approvals import require_approval
 from ebbtide.guards.control import Control
 from ebbtide.guards.holds import HoldWatch
 from ebbtide.guards.veil import Veil
+from ebbtide.interrupting import heeding
 from ebbtide.ledger import Chunk, Kind, State, timestamp
 from ebbtide.lifecycle.pipeline import ahead
 from ebbtide.lifecycle.results import Problem, Result, during
@@ -48,7 +49,7 @@ def import_files(
     stream, outcome = workspace.stream(name), StreamImport(executed=workspace.writing)
     if not stream.archive:
         raise PolicyError(f"{name} has `archive: false`, and so no archive to import into.")
-    with outcome.recording(), ExitStack() as stack:
+    with outcome.recording(), heeding(control.check), ExitStack() as stack:
         try:
             _Import(workspace, stream, options, control, progress, outcome, stack).run(paths)
         except StoppedError:

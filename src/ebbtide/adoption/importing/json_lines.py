@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from ebbtide.adoption.importing.delimited import LONGEST_ROW_BYTES, too_long
 from ebbtide.adoption.importing.shapes import Shape, UnreadableError
+from ebbtide.interrupting import interruptibly
 from ebbtide.sources.arrays import flat, only_where, split
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ def computed(select: str, parameters: list[object] | None = None, **columns: pa.
     """DuckDB's functions over these columns, row for row."""
     with _engine().cursor() as cursor:
         cursor.register("given", pa.table(columns))
-        found = pa.table(cursor.sql(f"SELECT {select} FROM given", params=parameters))
+        sql = f"SELECT {select} FROM given"
+        found = interruptibly(lambda: pa.table(cursor.sql(sql, params=parameters)), cursor.interrupt)
         return [flat(values) for values in found.columns]
 
 

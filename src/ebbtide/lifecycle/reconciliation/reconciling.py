@@ -10,6 +10,7 @@ from typing import Any
 from ebbtide.archive.tombstones import expired_before
 from ebbtide.errors import EbbtideError, Exit, PolicyError, StoppedError
 from ebbtide.guards.control import Control
+from ebbtide.interrupting import heeding
 from ebbtide.ledger import Kind
 from ebbtide.lifecycle.boundaries import Boundary
 from ebbtide.lifecycle.reconciliation import mirroring
@@ -97,7 +98,7 @@ class Reconciliation(Counts, Outcome):
 def reconcile(workspace: Workspace, old: str, new: str, options: Options, control: Control) -> Result[Reconciliation]:
     stream = workspace.stream(old)
     mirror, outcome = mapping_between(stream, workspace.stream(new), options.mapping), Reconciliation(new=new)
-    with outcome.recording(), ExitStack() as stack:
+    with outcome.recording(), heeding(control.check), ExitStack() as stack:
         try:
             comparison = stack.enter_context(mirroring.opened(workspace, stream, mirror, control.check))
             backfiller = _prepare(workspace, comparison, options, control, stack) if options.backfill else None

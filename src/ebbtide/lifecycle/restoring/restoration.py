@@ -18,6 +18,7 @@ from ebbtide.guards.approvals import points_elsewhere
 from ebbtide.guards.control import Control
 from ebbtide.guards.holds import HoldWatch
 from ebbtide.guards.pins import pin
+from ebbtide.interrupting import heeding
 from ebbtide.ledger import Chunk, Kind
 from ebbtide.lifecycle.pipeline import ahead
 from ebbtide.lifecycle.restoring import side_tables
@@ -56,7 +57,7 @@ def restore(
     workspace: Workspace, name: str, selection: Selection, options: Options, control: Control
 ) -> Result[StreamRestore]:
     stream, outcome = workspace.stream(name), StreamRestore(executed=options.execute)
-    with outcome.recording(), ExitStack() as stack:
+    with outcome.recording(), heeding(control.check), ExitStack() as stack:
         if not (archive := workspace.archive(stream)):
             raise PolicyError(f"There is no store for {name} to restore from; check its URL, and that it is mounted.")
         policy = workspace.policy

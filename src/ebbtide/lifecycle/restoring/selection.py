@@ -13,6 +13,7 @@ from ebbtide.archive import Archive, Contents
 from ebbtide.archive.evolution import old_names, widest
 from ebbtide.archive.manifest import Time
 from ebbtide.errors import DamageError, PolicyError
+from ebbtide.interrupting import interruptibly
 from ebbtide.ledger import Chunk
 from ebbtide.policy import Calendar
 from ebbtide.sources.arrays import true_positions
@@ -118,7 +119,7 @@ def _matching(rows: pa.Table, condition: str, timezone: str) -> pa.Array:
             database.execute("SET TimeZone = ?", [timezone])
             numbered = database.from_arrow(rows.append_column(_POSITION, pa.arange(0, len(rows))))
             matches = numbered.filter(condition).project(_POSITION).order(_POSITION)
-            return matches.to_arrow_table()[_POSITION]
+            return interruptibly(matches.to_arrow_table, database.interrupt)[_POSITION]
         except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
             raise PolicyError(f"--where does not work on the archived rows: {str(error).splitlines()[0]}") from None
         except duckdb.Error as error:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from ebbtide.errors import BlockedError, EbbtideError, Exit
 from ebbtide.guards.holds import under_holds
+from ebbtide.interrupting import heeding
 from ebbtide.ledger import Chunk, Kind, State
 from ebbtide.lifecycle.boundaries import MOST_PASSES, Boundary, overdue_online
 from ebbtide.lifecycle.export import exporting
@@ -99,7 +100,8 @@ class Lane:
             blockers = listing.count_blockers(self.purger.reader, job.family, *bounds)
         error = blocked(job, period.day, blockers) if blockers else None
         if not error and self._mirror and self._purging and (period.new or period.archived or period.revisit):
-            error = self._mirror.objection(period.day)
+            with heeding(job.gate.control.check):
+                error = self._mirror.objection(period.day)
         if error:
             error.period, error.stage = period.day, "purge"
             self.hold(error)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ebbtide.guards.admission import table_names
 from ebbtide.guards.control import Control
+from ebbtide.interrupting import result_of
 from ebbtide.policy import Policy, Stream
 
 # A stream, or the members of a group.
@@ -42,7 +43,7 @@ class Schedule:
         with ThreadPoolExecutor(self._places) as pool:
             try:
                 for future in [pool.submit(self._work_through, work) for _ in range(self._places)]:
-                    future.result()
+                    result_of(future)
             except BaseException:
                 control.halt("Interrupted")
                 raise
