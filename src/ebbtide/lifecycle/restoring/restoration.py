@@ -60,8 +60,7 @@ def restore(
     with outcome.recording(), heeding(control.check), ExitStack() as stack:
         if not (archive := workspace.archive(stream)):
             raise PolicyError(f"There is no store for {name} to restore from; check its URL, and that it is mounted.")
-        policy = workspace.policy
-        if options.execute and (policy.has_moved(stream) or points_elsewhere(policy, stream, archive.journal)):
+        if options.execute and _awaits_approval(archive):
             raise UnapprovedError(
                 f"The URL of {name} is not the approved one, so its rows could go into another database; "
                 f"correct it or, if the database has moved, run `ebbtide approve {name}`."
@@ -71,6 +70,14 @@ def restore(
         except StoppedError:
             raise StoppedError("Stopped on request; give the same command again for the rest.") from None
     return Result(streams={name: outcome})
+
+
+def _awaits_approval(archive: Archive) -> bool:
+    """No approval mends a faulty shard; connecting to it is refused, with the reason."""
+    policy, stream = archive.policy, archive.stream
+    if policy.is_faulty(stream):
+        return False
+    return policy.has_moved(stream) or points_elsewhere(policy, stream, archive.journal)
 
 
 @dataclass
