@@ -2,7 +2,7 @@ import json
 
 from tests.faults.steps import at
 from tests.mirrors.scenes import as_log, copy, declare, faults, in_parallel, listed, move, reconcile
-from tests.support.databases import only
+from tests.support.databases import Database, only
 
 EXECUTE = ("--backfill", "--execute")
 COMMAND = ("reconcile", "api_log", "events", *EXECUTE)
@@ -95,3 +95,19 @@ def test_a_value_that_the_new_column_would_cut_is_not_copied(project):
     project.approve()
     assert reconcile(project, *EXECUTE)["backfill"] == {"executed": True, "copied": 1, "left": {"unfit": 3}}
     assert project.db.count("events") == 9
+
+
+@only("sqlite")
+def test_a_backfill_writes_only_at_the_approved_address(db, project):
+    in_parallel(project, lacking="id > 6")
+    project.approve()
+    other = Database(None, project.folder / "other.db")
+    db.execute("VACUUM INTO %s", [other.name])
+    declare(project, top={"source": {"url": other.url}})
+    assert reconcile(project, "--backfill")["backfill"]["copied"] == 6
+    refused = project.cli(*COMMAND)
+    assert refused.code == 3 and "`ebbtide approve events`" in refused.err
+    assert other.count("events") == 6
+    project.approve()
+    reconcile(project, *EXECUTE)
+    assert (other.count("events"), db.count("events")) == (12, 6)

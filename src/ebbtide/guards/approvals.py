@@ -51,6 +51,15 @@ def points_elsewhere(policy: Policy, stream: Stream, journal: Journal) -> bool:
     return approved != address.identity
 
 
+def require_approved_address(policy: Policy, stream: Stream, journal: Journal) -> None:
+    """Before rows are written to the source. No approval mends a faulty shard, and connecting to that says why."""
+    if not policy.is_faulty(stream) and (policy.has_moved(stream) or points_elsewhere(policy, stream, journal)):
+        raise UnapprovedError(
+            f"The URL of {stream.name} is not the approved one, so its rows could go into another database; "
+            f"correct it or, if the database has moved, run `ebbtide approve {stream.name}`."
+        )
+
+
 def points_at_replica(policy: Policy, stream: Stream) -> bool:
     """Whether the source's address is one that the policy also gives for a replica of it."""
     place = policy.source_address(stream.source).identity.partition("#")[0]

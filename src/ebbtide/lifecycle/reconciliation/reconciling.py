@@ -9,6 +9,7 @@ from typing import Any
 
 from ebbtide.archive.tombstones import expired_before
 from ebbtide.errors import EbbtideError, Exit, PolicyError, StoppedError
+from ebbtide.guards.approvals import require_approved_address
 from ebbtide.guards.control import Control
 from ebbtide.interrupting import heeding
 from ebbtide.ledger import Kind
@@ -151,6 +152,7 @@ def _prepare(
                 f"A backfill is recorded in the store of {target.stream.name}, which does not exist yet (or is not "
                 f"mounted); run `ebbtide approve {target.stream.name} --by NAME --reason TEXT`."
             )
+        require_approved_address(policy, target.stream, archive.journal)
         writer = stack.enter_context(workspace.connect(target.stream, writable=True))
         stack.enter_context(exclusive(archive, target.family, writer, workspace.run_id))
         watch = HoldWatch(archive.journal, target.stream.name)

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from ebbtide.archive import Archive, Contents, catching_up
 from ebbtide.archive.publishing import Publisher
-from ebbtide.errors import DamageError, EbbtideError, Exit, PolicyError, StoppedError, UnapprovedError
+from ebbtide.errors import DamageError, EbbtideError, Exit, PolicyError, StoppedError
 from ebbtide.guards.admission import bind
-from ebbtide.guards.approvals import points_elsewhere
+from ebbtide.guards.approvals import require_approved_address
 from ebbtide.guards.control import Control
 from ebbtide.guards.holds import HoldWatch
 from ebbtide.guards.pins import pin
@@ -60,24 +60,13 @@ def restore(
     with outcome.recording(), heeding(control.check), ExitStack() as stack:
         if not (archive := workspace.archive(stream)):
             raise PolicyError(f"There is no store for {name} to restore from; check its URL, and that it is mounted.")
-        if options.execute and _awaits_approval(archive):
-            raise UnapprovedError(
-                f"The URL of {name} is not the approved one, so its rows could go into another database; "
-                f"correct it or, if the database has moved, run `ebbtide approve {name}`."
-            )
+        if options.execute:
+            require_approved_address(workspace.policy, stream, archive.journal)
         try:
             _Restoration(workspace, archive, selection, options, control, outcome, stack).run()
         except StoppedError:
             raise StoppedError("Stopped on request; give the same command again for the rest.") from None
     return Result(streams={name: outcome})
-
-
-def _awaits_approval(archive: Archive) -> bool:
-    """No approval mends a faulty shard; connecting to it is refused, with the reason."""
-    policy, stream = archive.policy, archive.stream
-    if policy.is_faulty(stream):
-        return False
-    return policy.has_moved(stream) or points_elsewhere(policy, stream, archive.journal)
 
 
 @dataclass
