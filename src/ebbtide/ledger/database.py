@@ -19,6 +19,8 @@ LAYOUT = "0001"
 VERSION_TABLE = "ebbtide_version"
 _TABLES = ("streams", "leases", "chunks", "runs", "observations", "verifications", "journal")
 _BUSY_SECONDS = 30
+# A run only adds to the ledger, so a larger cache would fill with pages that are never read again.
+_CACHE_KB = 128
 _HAS_TABLE = {
     "sqlite": "SELECT 1 FROM sqlite_master WHERE name = ?",
     "postgresql": "SELECT 1 WHERE to_regclass(?) IS NOT NULL",
@@ -50,6 +52,7 @@ class Database:
         def connect() -> sqlite3.Connection:
             connection = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
             try:
+                connection.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
                 connection.execute("PRAGMA journal_mode = WAL")
             except sqlite3.Error as error:
                 # SQLite does not wait here. Whoever is in the way is making the same switch.

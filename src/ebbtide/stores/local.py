@@ -18,6 +18,8 @@ from ebbtide.stores.keys import check_key, folder_prefix
 # The group may read, so that a query engine can run under an account of its own.
 _FILE_MODE = 0o640
 _FOLDER_MODE = 0o750
+# Each period has folders of its own. Forgetting that one is durable costs only another sync.
+_REMEMBERED_FOLDERS = 256
 
 _NOT_THERE = (FileNotFoundError, NotADirectoryError)
 _NO_ROOT = "the store's folder is not there; mount its volume or, for a new store, run `ebbtide approve`"
@@ -179,6 +181,8 @@ class LocalStore(Store):
                     os.mkdir(folder, _FOLDER_MODE)
             if durably and folder not in self._durable:
                 sync_folder(os.path.dirname(folder))
+                if len(self._durable) >= _REMEMBERED_FOLDERS:
+                    self._durable.clear()
                 self._durable.add(folder)
 
     @contextmanager

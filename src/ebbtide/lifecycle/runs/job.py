@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ebbtide.lifecycle.export.sieving import Sieve
 
 
-@dataclass
+@dataclass(slots=True)
 class ChunkRun:
     period: date
     revision: int

@@ -93,7 +93,9 @@ def prune_reports(folder: Path, before: datetime) -> None:
 def write_report(path: Path, report: dict[str, Any]) -> None:
     partial = path.with_suffix(".tmp")
     try:
-        partial.write_text(json.dumps(report, indent=1, ensure_ascii=False) + "\n", "utf-8", "backslashreplace")
+        with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            json.dump(report, file, indent=1, ensure_ascii=False)
+            file.write("\n")
         partial.replace(path)
     except OSError as error:
         with suppress(OSError):
