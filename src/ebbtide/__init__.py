@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ebbtide.lifecycle.results import Problem, Result
     from ebbtide.policy import Policy, load_policy
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "DamageError",
     "Ebbtide",

@@ -69,7 +69,7 @@ def test_it_has_every_file_of_the_package_and_nothing_else(site):
 
     [about] = site.glob("*.dist-info")
     assert files(site / "ebbtide") == files(ROOT / "src/ebbtide") and {*site.iterdir()} == {about, site / "ebbtide"}
-    assert "ebbtide = ebbtide.cli:start" in (about / "entry_points.txt").read_text()
+    assert "ebbtide = ebbtide.__main__:main" in (about / "entry_points.txt").read_text()
     assert (about / "licenses/LICENSE").exists()
 
 

@@ -49,7 +49,7 @@ from ebbtide.cli import (
     worker,
 )
 from ebbtide.cli.output import print_error, say
-from ebbtide.cli.tuning import tune
+from ebbtide.tuning import tune
 
 _PLAIN = {"rich_markup_mode": None, "add_completion": False, "pretty_exceptions_enable": False, "no_args_is_help": True}
 
