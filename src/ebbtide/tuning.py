@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 
 # glibc's numbers for the options of `mallopt`.
-_MXFAST, _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = 1, -1, -3, -8
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 _THREAD_CACHE = "glibc.malloc.tcache_count"
 # Tells the second start that it is one. GLIBC_TUNABLES cannot: glibc hides it from a Python that has capabilities.
 _FIRST_NAME = "_EBBTIDE_STARTED_AS"
@@ -69,6 +69,4 @@ def _fix_heap() -> None:
             room = [bytes(_BLOCK_BYTES) for _ in range(_HEAP_BLOCKS)]
             del room
             mallopt(_MMAP_THRESHOLD, 256 << 10)
-            # A second cache of small blocks, with the same effect as the threads'.
-            mallopt(_MXFAST, 0)
             os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
