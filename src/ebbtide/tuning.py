@@ -37,7 +37,7 @@ def restart_without_thread_cache() -> None:
 
 
 def _is_plain_run() -> bool:
-    """Not if another program has called the command line, since all that it did before would be done twice."""
+    """Not under a program of another name, since all that it did before it called this one would be done twice."""
     options = itertools.dropwhile(lambda word: word.startswith("-"), sys.orig_argv[1:])
     program, *arguments = [*options] or [""]
     return program.rpartition("/")[2] == "ebbtide" and arguments[:1] == ["run"]

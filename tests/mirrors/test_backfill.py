@@ -2,7 +2,8 @@ import json
 
 from tests.faults.steps import at
 from tests.mirrors.scenes import as_log, copy, declare, faults, in_parallel, listed, move, reconcile
-from tests.support.databases import Database, only
+from tests.support.databases import Database, fresh_database, only
+from tests.support.project import make_log
 
 EXECUTE = ("--backfill", "--execute")
 COMMAND = ("reconcile", "api_log", "events", *EXECUTE)
@@ -106,8 +107,35 @@ def test_a_backfill_writes_only_at_the_approved_address(db, project):
     declare(project, top={"source": {"url": other.url}})
     assert reconcile(project, "--backfill")["backfill"]["copied"] == 6
     refused = project.cli(*COMMAND)
-    assert refused.code == 3 and "`ebbtide approve events`" in refused.err
+    assert refused.code == 3 and "`ebbtide approve events --by" in refused.err
     assert other.count("events") == 6
     project.approve()
     reconcile(project, *EXECUTE)
     assert (other.count("events"), db.count("events")) == (12, 6)
+
+
+@only("sqlite")
+def test_a_backfill_writes_nothing_into_a_stream_that_was_never_approved(db, project):
+    in_parallel(project, lacking="id > 6")
+    assert project.cli("approve", "api_log", "--by", "tester", "--reason", "test").code == 0
+    refused = project.cli(*COMMAND)
+    assert (refused.code, db.count("events")) == (3, 6) and "events has not been approved" in refused.err
+
+
+@only("postgresql")
+def test_a_backfill_reads_only_the_approved_database_or_its_replica(db, project):
+    def read_from(**old):
+        sources = {"old": old, "new": {"url": db.url}}
+        declare(project, {"source": "old"}, {"source": "new"}, {"sources": sources})
+
+    in_parallel(project, lacking="id > 6")
+    read_from(url=db.url)
+    project.approve()
+    with fresh_database(db.server) as other:
+        make_log(other, 12, 3)
+        read_from(url=other.url)
+        refused = project.cli(*COMMAND)
+        assert (refused.code, db.count("events")) == (3, 6) and "The URL of api_log" in refused.err
+        read_from(url=other.url, throttle={"replicas": [other.url]})
+        reconcile(project, *EXECUTE)
+    assert db.count("events") == 12

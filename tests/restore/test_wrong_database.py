@@ -27,7 +27,7 @@ def other(db, project, monkeypatch):
 def test_nothing_is_written_at_another_address_until_it_is_approved(project, other, into):
     stored = files(project)
     refused = project.cli("restore", "api_log", "--execute", *into)
-    assert refused.code == 3 and "`ebbtide approve api_log`" in refused.err
+    assert refused.code == 3 and "`ebbtide approve api_log --by" in refused.err
     assert (other.count("api_log"), files(project)) == (0, stored)
     other.execute("CREATE TABLE side (id int); DROP TABLE side")  # Fails if the restore has made one.
     assert counts(restore(project, *into)) == {"inserted": 6}

@@ -51,12 +51,18 @@ def points_elsewhere(policy: Policy, stream: Stream, journal: Journal) -> bool:
     return approved != address.identity
 
 
-def require_approved_address(policy: Policy, stream: Stream, journal: Journal) -> None:
-    """Before rows are written to the source. No approval mends a faulty shard, and connecting to that says why."""
-    if not policy.is_faulty(stream) and (policy.has_moved(stream) or points_elsewhere(policy, stream, journal)):
+def require_approved_address(policy: Policy, stream: Stream, journal: Journal, writing: bool = True) -> None:
+    """Before rows are copied into the source, or out of it: then a replica will do, and so will no approval."""
+    if policy.is_faulty(stream):
+        # No approval mends a faulty shard, and connecting to it says why.
+        return
+    if writing and not journal.latest(stream.name, Kind.APPROVAL):
+        require_approval(policy, stream, journal)
+    moved = policy.has_moved(stream) or points_elsewhere(policy, stream, journal)
+    if moved and (writing or not points_at_replica(policy, stream)):
         raise UnapprovedError(
-            f"The URL of {stream.name} is not the approved one, so its rows could go into another database; "
-            f"correct it or, if the database has moved, run `ebbtide approve {stream.name}`."
+            f"The URL of {stream.name} is not the approved one, so rows could get into the wrong database; "
+            f"correct it or, if the database has moved, run `ebbtide approve {stream.name} --by NAME --reason TEXT`."
         )
 
 

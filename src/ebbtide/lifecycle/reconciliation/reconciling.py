@@ -153,6 +153,8 @@ def _prepare(
                 f"mounted); run `ebbtide approve {target.stream.name} --by NAME --reason TEXT`."
             )
         require_approved_address(policy, target.stream, archive.journal)
+        if origin := comparison.sides[0].archive:
+            require_approved_address(policy, origin.stream, origin.journal, writing=False)
         writer = stack.enter_context(workspace.connect(target.stream, writable=True))
         stack.enter_context(exclusive(archive, target.family, writer, workspace.run_id))
         watch = HoldWatch(archive.journal, target.stream.name)
