@@ -87,10 +87,10 @@ def test_the_report_ties_the_run_to_its_chunks_and_manifests(site):
 
 
 def test_a_report_that_cannot_be_saved_does_not_hide_what_was_done(site, monkeypatch):
-    def full(*_):
+    def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_text", full)
+    monkeypatch.setattr(json, "dump", full)
     done = site.cli("run", "--json")
     assert done.code == 1 and done.json["report"] is None and done.json["streams"]["api_log"]["rows_purged"] == 60
 

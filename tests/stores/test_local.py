@@ -89,6 +89,15 @@ def test_a_folder_that_was_removed_is_made_and_synced_again(store, root, steps):
     assert steps == [STAGING, "log/data", "rename", "log/data/day"]
 
 
+def test_a_folder_that_is_no_longer_remembered_is_synced_again(store, steps, monkeypatch):
+    monkeypatch.setattr("ebbtide.stores.local._REMEMBERED_FOLDERS", 4)
+    put(store)
+    put(store, "log/data/next day/file")
+    steps.clear()
+    put(store, f"{KEY}2")
+    assert {".", "log", "log/data"} <= set(steps[: steps.index("rename")])
+
+
 def test_create_syncs_the_root_into_its_parent(root, steps):
     LocalStore(root).create()
     assert steps[0] == ".."
