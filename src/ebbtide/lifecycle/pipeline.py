@@ -16,7 +16,8 @@ class _Channel(Generic[T]):
         self._share = share
         self._waiting: deque[tuple[T, float]] = deque()
         self._changed = threading.Condition()
-        self._ended = self._abandoned = False
+        self._ended = False
+        self.abandoned = threading.Event()
         self._failure: BaseException | None = None
 
     def fill(self, items: Generator[T, None, None]) -> None:
@@ -27,8 +28,8 @@ class _Channel(Generic[T]):
                         self._waiting.append((item, self._share(item)))
                         del item
                         self._changed.notify_all()
-                        self._changed.wait_for(lambda: self._abandoned or sum(s for _, s in self._waiting) < 1)
-                        if self._abandoned:
+                        self._changed.wait_for(lambda: self.abandoned.is_set() or sum(s for _, s in self._waiting) < 1)
+                        if self.abandoned.is_set():
                             return
         except BaseException as error:
             self._failure = error
@@ -51,7 +52,7 @@ class _Channel(Generic[T]):
 
     def abandon(self) -> None:
         with self._changed:
-            self._abandoned = True
+            self.abandoned.set()
             self._waiting.clear()
             self._changed.notify_all()
 
@@ -62,12 +63,11 @@ def ahead(items: Generator[T, None, None], share: Callable[[T], float] = lambda 
 
     A failure arrives after the items that came before it. Leaving waits until the stage has stopped.
     """
-    channel, abandoned = _Channel(share), threading.Event()
-    thread = threading.Thread(target=for_another_thread(lambda: channel.fill(items), abandoned), daemon=True)
+    channel = _Channel(share)
+    thread = threading.Thread(target=for_another_thread(lambda: channel.fill(items), channel.abandoned), daemon=True)
     thread.start()
     try:
         yield channel
     finally:
-        abandoned.set()
         channel.abandon()
         thread.join()
